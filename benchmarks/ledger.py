@@ -86,7 +86,7 @@ def fill(ledger: Database, *, tenants: int, runs: int, tables: int) -> None:
 
 def overview(tenants: int) -> Callable[[], object]:
     """What a request does once Airflow has said who may see what: connect, read, and render."""
-    from etl_feed.engine.health import Expected
+    from etl_feed.engine.commands.status import Expected
     from etl_feed.page.overview import survey
     from etl_feed.page.rendering import render
     from etl_feed.page.tenants import Watched

@@ -5,13 +5,13 @@ import zipfile
 from datetime import timedelta
 from pathlib import Path
 
-from etl_feed.engine.cancellation import Cancellation
+from etl_feed.engine.commands.prune import prune
 from etl_feed.engine.feed import Feed, parse_overrides
 from etl_feed.engine.ledger import open_ledger
 from etl_feed.engine.ledger.runs import Holder
-from etl_feed.engine.pipeline import Pipeline
-from etl_feed.engine.steps.prune import prune
-from etl_feed.engine.work import Access
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.run.pipeline import Pipeline
+from etl_feed.engine.run.work import Access
 
 STEPS = ("preflight", "window", "generate", "wait_done", "scan_log", "zip", "deliver", "report")
 

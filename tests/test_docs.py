@@ -134,5 +134,5 @@ def test_the_engine_imports_nothing_above_it():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported |= {getattr(node, "module", None) or alias.name for alias in node.names}
-    assert "etl_feed.engine.errors" in imported
+    assert "etl_feed.engine.model.errors" in imported
     assert [name for name in imported if re.match(r"airflow|etl_feed(?!\.engine)", name)] == []

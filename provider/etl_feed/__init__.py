@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from etl_feed.assets import delivery_asset
     from etl_feed.builders import feed_dag, feed_dags, feed_task_group
-    from etl_feed.engine.errors import EtlFeedError
     from etl_feed.engine.feed import Feed, Table, Tenant, load_feed
     from etl_feed.engine.jobs import CommandJob, DetachedJob, EtlJob, JobContext, JobResult, JobStatus
+    from etl_feed.engine.model.errors import EtlFeedError
     from etl_feed.form import override_params
 
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "assets": ["delivery_asset"],
     "builders": ["feed_dag", "feed_dags", "feed_task_group"],
-    "engine.errors": ["EtlFeedError"],
+    "engine.model.errors": ["EtlFeedError"],
     "engine.feed": ["Feed", "Table", "Tenant", "load_feed"],
     "engine.jobs": ["CommandJob", "DetachedJob", "EtlJob", "JobContext", "JobResult", "JobStatus"],
     "form": ["override_params"],

@@ -11,8 +11,8 @@ from typing import Any
 from airflow.sdk import DAG, BaseOperator, Context, CronDataIntervalTimetable, TaskGroup
 from airflow.sdk.exceptions import AirflowFailException
 
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed import Feed
+from etl_feed.engine.model.errors import FeedError
 from etl_feed.form import override_params
 from etl_feed.operators import (
     EtlDeliveryOperator,

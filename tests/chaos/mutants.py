@@ -1,7 +1,7 @@
 """Wrong engines, made in the worker's process, which the harness must catch."""
 
 from etl_feed.engine.export.selection import Selector
-from etl_feed.engine.steps import publishing
+from etl_feed.engine.run import publishing
 
 
 def timestamp_window():

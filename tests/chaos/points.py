@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from asyncssh import SFTPClientFile
 
-from etl_feed.engine import pipeline
 from etl_feed.engine.database import Database
-from etl_feed.engine.files import NewFile
+from etl_feed.engine.destinations.sftp.folder import SftpFolder
+from etl_feed.engine.destinations.sftp.session import Session
 from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.runlog import RunLog
-from etl_feed.engine.transport.folder import SftpFolder
-from etl_feed.engine.transport.session import Session
+from etl_feed.engine.parcel.files import NewFile
+from etl_feed.engine.run import pipeline
+from etl_feed.engine.run.runlog import RunLog
 
 STEPS = ("preflight", "window", "generate", "wait_done", "scan_log", "zip", "deliver", "report")
 BOUNDARIES = ("begin", "end")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from random import Random
 
+from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.engine.feed import Feed
-from etl_feed.engine.transport import SshServer
 from sandbox import folders
 from tests.chaos import faults, source
 from tests.chaos.receiver import Receiver

@@ -15,11 +15,11 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from etl_feed.engine.errors import ClaimBusy, EtlFeedError, PermanentError
+from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger.runs import Holder
-from etl_feed.engine.pipeline import Pipeline
-from etl_feed.engine.transport import SshServer
+from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
+from etl_feed.engine.run.pipeline import Pipeline
 from sandbox import folders
 from sandbox.processes import Daemon
 from tests.chaos.mutants import MUTANTS

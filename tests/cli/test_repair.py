@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.errors import PermanentError
 
 
 def test_status_names_the_trouble_and_its_command_mends_it(cli, rig):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from etl_feed.cli import progress
-from etl_feed.engine.pipeline import Pipeline
+from etl_feed.engine.run.pipeline import Pipeline
 from sandbox.processes import wait_until
 
 

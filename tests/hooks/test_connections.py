@@ -6,10 +6,10 @@ import pytest
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.sdk._shared.secrets_masker import redact
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.connections import SigningKey
-from etl_feed.engine.errors import EtlFeedError, PermanentError
-from etl_feed.engine.transport import SshServer
+from etl_feed.engine.destinations.sftp import SshServer
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import SigningKey
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.hooks import AirflowConnections
 from etl_feed.hooks.postgres import HOOK_EXTRAS
 

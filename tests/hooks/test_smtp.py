@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from etl_feed.engine.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from sandbox.smtp import SENDER, MailSink
 
 TO = "data@acme.example"

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.errors import PermanentError
 from sandbox.smtp import SENDER, MailSink
 
 TO = "data@acme.example"

@@ -6,7 +6,7 @@ from airflow.providers.standard.operators.python import BranchPythonOperator, Sh
 from airflow.sdk import DAG, chain
 
 from etl_feed import Feed, feed_task_group
-from etl_feed.engine.health import Expected, assess
+from etl_feed.engine.commands.status import Expected, assess
 from etl_feed.engine.ledger import open_ledger
 from etl_feed.operators import (
     EtlDeliveryOperator,

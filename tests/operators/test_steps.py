@@ -11,7 +11,7 @@ from airflow.sdk import DAG, Param
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from etl_feed import EtlFeedError, delivery_asset, feed_task_group, override_params
-from etl_feed.engine.cancellation import Cancellation
+from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.hooks.dag_runs import dag_run_has_ended
 from etl_feed.operators import EtlWindowOperator, running
 from sandbox.processes import wait_until

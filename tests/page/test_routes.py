@@ -10,10 +10,10 @@ from contextlib import closing, contextmanager
 import pytest
 
 from etl_feed.engine.database import DatabaseError
-from etl_feed.engine.errors import EtlFeedError
 from etl_feed.engine.jobs import CommandJob
 from etl_feed.engine.ledger.runs import Holder
-from etl_feed.engine.steps.standalone import StandaloneJob
+from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.engine.run.standalone import StandaloneJob
 from etl_feed.hooks import AirflowConnections
 from etl_feed.page import ledgers
 from sandbox.processes import run

@@ -6,7 +6,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 
 
 class LoadError(Exception):

@@ -4,7 +4,7 @@ import itertools
 import re
 import zipfile
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import LoadError, Receiver
 
 _KEY = """

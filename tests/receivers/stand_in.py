@@ -5,7 +5,7 @@ import secrets
 from abc import abstractmethod
 from typing import ClassVar
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import LoadError, Receiver, load_command
 from tests.receivers.client_rules import QUOTED, broken_rules
 

@@ -1,6 +1,6 @@
 """A rig's feed, joined to a receiver."""
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import assert_same_rows
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from typing import ClassVar
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 from sandbox import tools
 from sandbox.processes import LOOPBACK, run
 from tests.receivers.base import LoadError, load_command, require_success

@@ -10,10 +10,10 @@ from etl_feed.cli.console import Console, columns, counted, everyone, some_of
 from etl_feed.cli.selection import select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result
-from etl_feed.engine.errors import ProblemsFound, raise_all
+from etl_feed.engine.commands import preview
 from etl_feed.engine.feed import Feed
-from etl_feed.engine.steps import preview
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.errors import ProblemsFound, raise_all
+from etl_feed.engine.run.work import Access, Progress
 
 
 def check(args: Namespace, console: Console) -> bool:

@@ -8,10 +8,10 @@ from etl_feed.cli.console import Console
 from etl_feed.cli.selection import choices, select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result
-from etl_feed.engine.errors import FeedError
+from etl_feed.engine.commands import download as downloading
 from etl_feed.engine.ledger import open_ledger
-from etl_feed.engine.steps import download as downloading
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.errors import FeedError
+from etl_feed.engine.run.work import Access, Progress
 
 
 def download(args: Namespace, console: Console) -> bool:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from etl_feed.cli.console import Console, counted
 from etl_feed.cli.selection import parsed
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import FeedError, PermanentError
+from etl_feed.engine.commands.init import feed_file_text, propose
 from etl_feed.engine.feed.names import ConnectionId, FeedName
 from etl_feed.engine.feed.values import DbType
-from etl_feed.engine.scaffold import feed_file_text, propose
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import FeedError, PermanentError
 from etl_feed.engine.source.snapshot import open_source
 from etl_feed.hooks import AirflowConnections
 

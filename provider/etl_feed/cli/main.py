@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from etl_feed.cli.airflow_database import stored_connections
 from etl_feed.cli.console import Console, open_console
-from etl_feed.engine.errors import EtlFeedError, FeedError
+from etl_feed.engine.model.errors import EtlFeedError, FeedError
 
 FAILED, BAD_USAGE = 1, 2
 

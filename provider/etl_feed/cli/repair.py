@@ -7,9 +7,9 @@ from etl_feed.cli.run import pipeline_for
 from etl_feed.cli.selection import parsed, select_named
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed.times import Moment, instant
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.errors import FeedError
+from etl_feed.engine.run.work import Access, Progress
 
 
 def resend(args: Namespace, console: Console) -> bool:

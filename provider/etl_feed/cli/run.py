@@ -9,15 +9,15 @@ from etl_feed.cli.console import Console, columns
 from etl_feed.cli.selection import select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result, explain, log_lines_to
+from etl_feed.engine.commands import preview
 from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.files import host_name
-from etl_feed.engine.ledger.records import TableCount
 from etl_feed.engine.ledger.runs import Holder
-from etl_feed.engine.pipeline import Pipeline
-from etl_feed.engine.steps import preview
-from etl_feed.engine.steps.report import Outcome, send_alert
-from etl_feed.engine.window import iso
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.records import TableCount
+from etl_feed.engine.parcel.files import host_name
+from etl_feed.engine.run.pipeline import Pipeline
+from etl_feed.engine.run.report import Outcome, send_alert
+from etl_feed.engine.run.window import iso
+from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
 
 

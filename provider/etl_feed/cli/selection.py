@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from etl_feed.cli.console import some_of
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed import Feed, Overrides, TenantFeed, load_feed, parse_overrides
 from etl_feed.engine.feed.problems import InvalidSettings
+from etl_feed.engine.model.errors import FeedError
 
 
 def select(args: Namespace) -> tuple[Feed, list[TenantFeed]]:

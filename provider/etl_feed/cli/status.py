@@ -6,7 +6,7 @@ from typing import Any
 
 from etl_feed.cli.console import Console, columns, counted, some_of
 from etl_feed.cli.selection import select
-from etl_feed.engine.health import Expected, Health, assess, span
+from etl_feed.engine.commands.status import Expected, Health, assess, span
 from etl_feed.engine.ledger import open_ledger
 from etl_feed.hooks import AirflowConnections
 

@@ -7,12 +7,12 @@ from etl_feed.cli.console import Console, counted, size
 from etl_feed.cli.selection import parsed, select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result
-from etl_feed.engine.errors import EtlFeedError, FeedError
+from etl_feed.engine.commands import prune as pruning
 from etl_feed.engine.feed import load_feed
 from etl_feed.engine.feed.times import Pause
 from etl_feed.engine.ledger import open_ledger, schema
-from etl_feed.engine.steps import prune as pruning
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.errors import EtlFeedError, FeedError
+from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from etl_feed.cli.console import Console, columns, counted
-from etl_feed.engine import verify as verifying
+from etl_feed.engine.commands import verify as verifying
 
 
 def verify(args: Namespace, console: Console) -> bool:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from etl_feed.cli.progress import Advance
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import ClaimBusy, EtlFeedError
 from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.runlog import logger
-from etl_feed.engine.work import Access, Progress
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError
+from etl_feed.engine.run.runlog import logger
+from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
 
 

@@ -14,8 +14,8 @@ from typing import IO, Any, Self, TypeVar
 import psycopg2
 import psycopg2.extras
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 
 T = TypeVar("T")
 Arguments = Sequence[Any] | Mapping[str, Any] | None

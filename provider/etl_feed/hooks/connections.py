@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from etl_feed.engine.connections import Mailer, Server, SigningKey
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.connections import Mailer, Server, SigningKey
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.hooks.lookup import ConnectionFields, look_up
 from etl_feed.hooks.postgres import libpq_keywords
 from etl_feed.hooks.ssh import ssh_server

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.errors import PermanentError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from etl_feed.engine.errors import EtlFeedError
+from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.hooks.lookup import ConnectionFields
 
 # The extras that are meant for `PostgresHook` itself, not for libpq.

@@ -13,7 +13,7 @@ from typing import Any, cast
 from airflow.providers.smtp.hooks.smtp import SmtpHook
 from airflow.sdk.exceptions import AirflowException
 
-from etl_feed.engine.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.hooks.lookup import ConnectionFields
 
 TLS_ADVICE = (

@@ -1,6 +1,6 @@
 """An SSH or SFTP connection, with the extras of Airflow's synchronous and asynchronous hooks."""
 
-from etl_feed.engine.transport import SshServer
+from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.hooks.lookup import ConnectionFields
 
 ALGORITHM_KINDS = ("ciphers", "compression", "kex", "keys", "macs", "pubkeys")

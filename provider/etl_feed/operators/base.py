@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import FeedError, PermanentError
 from etl_feed.engine.feed import Feed, Overrides, Tenant, load_feed
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import FeedError, PermanentError
 from etl_feed.form import read_overrides
 from etl_feed.links import RunPageLink
 from etl_feed.operators.running import ProgressLog, as_task_failure, run_stoppably
@@ -23,7 +23,7 @@ from etl_feed.operators.states import begun_tasks
 
 if TYPE_CHECKING:
     from etl_feed.engine.ledger.runs import Holder
-    from etl_feed.engine.pipeline import Pipeline
+    from etl_feed.engine.run.pipeline import Pipeline
 
 FeedOrPath = Feed | str | os.PathLike[str]
 TaskT = TypeVar("TaskT", bound="TenantTask")
@@ -135,7 +135,7 @@ class FeedTask(EtlOperator):
         return []
 
     def _pipeline_for(self, tenant: str, context: Context, overrides: Overrides) -> "Pipeline":
-        from etl_feed.engine.pipeline import Pipeline
+        from etl_feed.engine.run.pipeline import Pipeline
         from etl_feed.hooks import AirflowConnections
 
         holder = replace(self._holder(context), force_restart=overrides.force_restart)
@@ -162,7 +162,7 @@ class TenantTask(FeedTask):
     @cached_property
     def monitoring(self) -> dict[str, Any]:
         """What the monitoring page needs to know of a tenant. A template field of each tenant's last task."""
-        from etl_feed.engine.health import Expected
+        from etl_feed.engine.commands.status import Expected
 
         expected = Expected.of(self.feed, self.tenant)
         return {

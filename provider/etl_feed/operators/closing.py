@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_feed.engine.errors import EtlFeedError, FeedError, PermanentError
 from etl_feed.engine.feed import Overrides
+from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
 from etl_feed.operators.base import FeedTask, TenantTask, is_last_attempt
 from etl_feed.operators.states import States, all_skipped, first_failure, task_states, with_causes
 
 if TYPE_CHECKING:
-    from etl_feed.engine.pipeline import Pipeline
-    from etl_feed.engine.steps.report import Outcome
+    from etl_feed.engine.run.pipeline import Pipeline
+    from etl_feed.engine.run.report import Outcome
 
 _NO_RUN = "The ledger has no run for it."
 _MAPPED = " No task before the roll-up names it; if they are mapped, map them over all the feed's tenants."
@@ -59,7 +59,7 @@ class EtlRollUpOperator(FeedTask):
         super().__init__(**{"trigger_rule": TriggerRule.ALL_DONE, **kwargs})
 
     def _run(self, context: Context) -> None:
-        from etl_feed.engine.steps.report import send_alert
+        from etl_feed.engine.run.report import send_alert
         from etl_feed.hooks import AirflowConnections
 
         states = task_states(context)
@@ -127,7 +127,7 @@ def _close(pipeline: "Pipeline", states: States) -> "Outcome":
 
 
 def _failed(tenant: str, step: str, message: str) -> "Outcome":
-    from etl_feed.engine.steps.report import Outcome
+    from etl_feed.engine.run.report import Outcome
 
     return Outcome(tenant=tenant, ok=False, step=step, message=message)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.jobs import EtlJob
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.operators.base import EtlOperator, data_interval
 
 
@@ -43,7 +43,7 @@ class EtlJobOperator(EtlOperator):
         return self.task_id
 
     def _run(self, context: Context) -> dict[str, Any]:
-        from etl_feed.engine.steps.standalone import StandaloneJob
+        from etl_feed.engine.run.standalone import StandaloneJob
         from etl_feed.hooks import AirflowConnections
 
         holder = self._holder(context)

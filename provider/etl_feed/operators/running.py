@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import Cancelled, EtlFeedError, PermanentError
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import Cancelled, EtlFeedError, PermanentError
 
 T = TypeVar("T")
 

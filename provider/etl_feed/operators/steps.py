@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow.sdk import Context
 
 from etl_feed.assets import feed_alias, tenant_asset
-from etl_feed.engine.errors import ClaimBusy, PermanentError
+from etl_feed.engine.model.errors import ClaimBusy, PermanentError
 from etl_feed.operators import lineage
 from etl_feed.operators.base import TenantTask, is_last_attempt
 from etl_feed.operators.closing import EtlReportOperator
@@ -16,7 +16,7 @@ from etl_feed.triggers import EtlClaimTrigger
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
 
-    from etl_feed.engine.pipeline import Pipeline
+    from etl_feed.engine.run.pipeline import Pipeline
 
 _CLAIM_POLL_SECONDS = 30  # a run keeps its place in the queue for two minutes after it last asked
 

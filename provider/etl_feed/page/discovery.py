@@ -14,7 +14,7 @@ from airflow.models.serialized_dag import SerializedDagModel
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
-from etl_feed.engine.health import Expected
+from etl_feed.engine.commands.status import Expected
 from etl_feed.page.tenants import Watched
 
 _EXPECTED = ("schedule", "timezone", "window", "feed_file")

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from etl_feed.engine.cancellation import Cancellation
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import EtlFeedError
 from etl_feed.engine.ledger.schema import pending_migrations
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.hooks import AirflowConnections
 
 CONNECT_SECONDS = 3

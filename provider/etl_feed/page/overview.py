@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from etl_feed.engine.errors import EtlFeedError
-from etl_feed.engine.health import assess
+from etl_feed.engine.commands.status import assess
+from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.page.ledgers import has_tables, reading
 from etl_feed.page.tenants import STATES, Condition, Watched
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from etl_feed.engine.health import span
+from etl_feed.engine.commands.status import span
 from etl_feed.page.tenants import Watched
 
 _NOTHING = "\N{EN DASH}"

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from etl_feed.engine.commands.status import Expected
 from etl_feed.engine.database import Database
-from etl_feed.engine.health import Expected
 from etl_feed.engine.ledger.deliveries import Delivery, find_deliveries
 from etl_feed.engine.ledger.runs import Run, find_runs, now
 from etl_feed.page.ledgers import has_tables

@@ -4,7 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from etl_feed.engine.health import Expected, Health, RunSummary, mend_run
+from etl_feed.engine.commands.status import Expected, Health, RunSummary, mend_run
 
 PROBLEMS = ("ERROR", "HANGS", "LATE")
 STATES = (*PROBLEMS, "RUNNING", "OK")  # in the order shown

@@ -10,15 +10,15 @@ from airflow.sdk import BaseSensorOperator, Context, conf
 from airflow.sdk.exceptions import AirflowSensorTimeout
 from pydantic import TypeAdapter
 
-from etl_feed.engine.errors import JobFailed, PermanentError
 from etl_feed.engine.feed import Overrides
 from etl_feed.engine.feed.times import Moment, instant
+from etl_feed.engine.model.errors import JobFailed, PermanentError
 from etl_feed.operators.base import TenantTask
 from etl_feed.operators.running import as_task_failure
 from etl_feed.triggers import EtlDoneTrigger
 
 if TYPE_CHECKING:
-    from etl_feed.engine.pipeline import Pipeline
+    from etl_feed.engine.run.pipeline import Pipeline
 
 
 class EtlDoneSensor(TenantTask, BaseSensorOperator):
@@ -86,7 +86,7 @@ class EtlDoneSensor(TenantTask, BaseSensorOperator):
             ) from None
 
     def _default_since(self, due: datetime) -> datetime:
-        from etl_feed.engine.health import last_due
+        from etl_feed.engine.commands.status import last_due
 
         local = datetime.fromtimestamp(due.timestamp(), ZoneInfo(self.feed.timezone))
         midnight = local.replace(hour=0, minute=0, second=0, microsecond=0)

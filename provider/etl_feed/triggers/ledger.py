@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from etl_feed.engine.errors import EtlFeedError, PermanentError
 from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 
 if TYPE_CHECKING:
-    from etl_feed.engine.pipeline import Pipeline
+    from etl_feed.engine.run.pipeline import Pipeline
 
 _SHORTEST_PAUSE = 1
 # A worker may take five seconds to report that its task deferred. Airflow fails a task that has resumed by then.
@@ -65,7 +65,7 @@ class LedgerTrigger(BaseTrigger):
 
     def _pipeline(self) -> "Pipeline":
         from etl_feed.engine.ledger.runs import Holder
-        from etl_feed.engine.pipeline import Pipeline
+        from etl_feed.engine.run.pipeline import Pipeline
         from etl_feed.hooks import AirflowConnections
         from etl_feed.hooks.dag_runs import dag_run_has_ended
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed import Feed
+from etl_feed.engine.model.errors import FeedError
 
 SFTP = {"sftp_conn_id": "acme_sftp", "remote_dir": "/inbox"}
 VALUES = {

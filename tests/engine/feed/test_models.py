@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed import Feed, Overrides, Table, Tenant, TenantFeed, parse_overrides
+from etl_feed.engine.model.errors import FeedError
 from tests.engine.feed.samples import SFTP, VALUES, feed, refusal
 
 JOB = {"command": "export"}

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import LoadError
 from tests.receivers.fixtures import all_but
 from tests.receivers.values import LOOK_ALIKES

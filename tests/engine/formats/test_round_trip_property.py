@@ -13,7 +13,7 @@ import uuid
 
 import pytest
 
-from etl_feed.engine.sqltext import literal
+from etl_feed.engine.model.sqltext import literal
 from tests.receivers.values import LOOK_ALIKES
 
 TABLES, ROWS = 10, 40

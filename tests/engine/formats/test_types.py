@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from etl_feed.engine.errors import PermanentError
-from etl_feed.engine.formats.base import Target
 from etl_feed.engine.formats.delimiters import default_delimiter, delimiter_problem
+from etl_feed.engine.model.columns import Target
+from etl_feed.engine.model.errors import PermanentError
 from tests.engine.formats.writing import DIALECTS, column, format_of, key
 
 SOURCE_TYPES = [

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from etl_feed.engine.errors import PermanentError
-from etl_feed.engine.formats.base import Target
 from etl_feed.engine.formats.delimiters import delimiter_problem
+from etl_feed.engine.model.columns import Target
+from etl_feed.engine.model.errors import PermanentError
 from tests.engine.formats.writing import DIALECTS, LITERAL_DIALECTS, Memory, column, copied, format_of, key, written
 
 NOTES = Target("note", (key(), column("text")))

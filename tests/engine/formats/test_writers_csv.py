@@ -1,6 +1,6 @@
 import pytest
 
-from etl_feed.engine.formats.base import Target
+from etl_feed.engine.model.columns import Target
 from tests.engine.formats.writing import Memory, column, format_of, key, written
 
 NOTES = Target("note", (key(), column("text")))

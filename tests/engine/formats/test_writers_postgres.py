@@ -2,7 +2,7 @@
 
 import pytest
 
-from etl_feed.engine.formats.base import Target
+from etl_feed.engine.model.columns import Target
 from tests.engine.formats.writing import column, format_of, key, written
 
 NOTES = Target("note", (key(), column("text")))

@@ -7,8 +7,8 @@ from collections import defaultdict
 
 from etl_feed.engine.feed.models import Feed
 from etl_feed.engine.formats import format_for
-from etl_feed.engine.formats.base import Column, Kind
-from etl_feed.engine.sqltext import identifier
+from etl_feed.engine.model.columns import Column, Kind
+from etl_feed.engine.model.sqltext import identifier
 
 LITERAL_DIALECTS = ("mssql", "oracle", "db2", "sybase", "mysql", "sqlite")
 DIALECTS = ("postgres", *LITERAL_DIALECTS)

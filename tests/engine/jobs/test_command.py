@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import asyncssh
 import pytest
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.errors import EtlFeedError, PermanentError
+from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.engine.jobs import CommandJob, JobContext, JobStatus
-from etl_feed.engine.transport import SshServer
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from sandbox import folders
 from sandbox.processes import wait_until
 from sandbox.sftp import Sshd

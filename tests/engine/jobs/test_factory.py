@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.feed import Job
 from etl_feed.engine.jobs import CommandJob, job_for
+from etl_feed.engine.model.errors import PermanentError
 
 COMMAND_JOB = "etl_feed.engine.jobs.CommandJob"
 

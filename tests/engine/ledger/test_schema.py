@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.ledger.schema import connect_ledger, migrate
+from etl_feed.engine.model.errors import PermanentError
 
 MANUAL = Path(__file__).parents[3] / "docs" / "ledger.md"
 

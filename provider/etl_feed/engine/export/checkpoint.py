@@ -16,8 +16,8 @@ from etl_feed.engine.export.selection import changed_since, transactions_seen
 from etl_feed.engine.export.share import Share
 from etl_feed.engine.export.spool import Segment, Spool, are_intact
 from etl_feed.engine.formats.base import Writer
+from etl_feed.engine.run.work import Work
 from etl_feed.engine.source.snapshot import Snapshot
-from etl_feed.engine.work import Work
 
 
 class TableProgress(BaseModel):

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import IO
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.export.selection import Selector
 from etl_feed.engine.export.share import Share
-from etl_feed.engine.formats.base import INTEGER_KINDS, Column, Format, Kind, Writer
+from etl_feed.engine.formats.base import Format, Writer
 from etl_feed.engine.ledger.mirror import Mirror
 from etl_feed.engine.ledger.runs import Run
-from etl_feed.engine.sqltext import any_of
+from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.sqltext import any_of
 
 _MOST_LISTED_KEYS = 50_000  # past this, sending the whole table is cheaper than naming the rows
 _SMALLEST_GUARDED_TABLE = 1000

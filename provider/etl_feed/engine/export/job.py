@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
 
-from etl_feed.engine.archive import packed_output
 from etl_feed.engine.database import Database
 from etl_feed.engine.export import checkpoint as checkpoints
 from etl_feed.engine.export.rejects import check_max_rejects, orphan_keys
@@ -14,15 +13,16 @@ from etl_feed.engine.export.selection import transactions_seen
 from etl_feed.engine.export.share import Share
 from etl_feed.engine.export.survey import Survey
 from etl_feed.engine.export.writing import Writing
-from etl_feed.engine.files import NewFile, host_name
 from etl_feed.engine.formats import format_for
 from etl_feed.engine.jobs.base import EtlJob, JobResult, JobStatus
 from etl_feed.engine.ledger import audit, receiver
-from etl_feed.engine.ledger.records import Export, Shape, SourceState, Span, StoredFile
+from etl_feed.engine.model.records import Export, Shape, SourceState, Span, StoredFile
+from etl_feed.engine.parcel.archive import packed_output
+from etl_feed.engine.parcel.files import NewFile, host_name
+from etl_feed.engine.run.window import Window
+from etl_feed.engine.run.work import Work
 from etl_feed.engine.source.readers import start_readers
 from etl_feed.engine.source.snapshot import Snapshot
-from etl_feed.engine.window import Window
-from etl_feed.engine.work import Work
 
 
 class ExportJob(EtlJob):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from etl_feed.engine.database import Database
 from etl_feed.engine.export.plan import row_hash, signature
 from etl_feed.engine.export.share import Share
-from etl_feed.engine.sqltext import array
+from etl_feed.engine.model.sqltext import array
 
 # A rewrite makes a new file, in which another row of the same transaction may get the same ctid.
 _PLACE = "concat_ws(' ', tableoid, pg_relation_filenode(tableoid), ctid, xmin)"

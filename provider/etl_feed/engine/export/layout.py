@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError, raise_all
 from etl_feed.engine.export.plan import Link, TablePlan, TablePlanner
 from etl_feed.engine.feed import Reference, TenantFeed
 from etl_feed.engine.formats.base import Format
-from etl_feed.engine.ledger.records import Shape
+from etl_feed.engine.model.errors import PermanentError, raise_all
+from etl_feed.engine.model.records import Shape
 from etl_feed.engine.source.catalog import match_name
 from etl_feed.engine.source.snapshot import lock_waits_explained
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.export.share import Share
-from etl_feed.engine.formats.base import INTEGER_KINDS, Format
-from etl_feed.engine.sqltext import all_of, identifier, literal
+from etl_feed.engine.formats.base import Format
+from etl_feed.engine.model.columns import INTEGER_KINDS
+from etl_feed.engine.model.sqltext import all_of, identifier, literal
 
 Key = list[str]
 

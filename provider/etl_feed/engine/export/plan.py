@@ -7,14 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from etl_feed.engine.database import Database, DatabaseError
-from etl_feed.engine.errors import EtlFeedError, PermanentError, raise_all
-from etl_feed.engine.export.drift import follow_drift
 from etl_feed.engine.feed import Table, TenantFeed
-from etl_feed.engine.formats.base import Format, Kind, Target
-from etl_feed.engine.ledger.records import Shape
+from etl_feed.engine.formats.base import Format
+from etl_feed.engine.model.columns import Kind, Target
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError, raise_all
+from etl_feed.engine.model.records import Shape
+from etl_feed.engine.model.sqltext import all_of, array, identifier, literal
 from etl_feed.engine.source.catalog import Relation, SourceColumn, find_relation, match_name, suggestion
 from etl_feed.engine.source.types import SourceType, resolve_types
-from etl_feed.engine.sqltext import all_of, array, identifier, literal
+from etl_feed.engine.sync.drift import follow_drift
 
 _TIME_KINDS = (Kind.TIMESTAMPTZ, Kind.TIMESTAMP, Kind.DATE)
 # 1.0 and 1.00 are one key, as are 0 and -0.

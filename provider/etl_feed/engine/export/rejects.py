@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.export.plan import Link, TablePlan
 from etl_feed.engine.export.share import ANY_KEY, Share
 from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.ledger.receiver import IN_DOUBT, Reject
-from etl_feed.engine.sqltext import any_of, identifier, literal
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.sqltext import any_of, identifier, literal
 
 ORPHAN = "orphan"
 MOST_REJECTS = 100_000  # for a table: their keys go into its queries

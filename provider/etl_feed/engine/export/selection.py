@@ -10,15 +10,15 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.export.plan import TablePlan
 from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.formats.base import Kind
-from etl_feed.engine.ledger.records import SourceState, Span, TableState
 from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark
+from etl_feed.engine.model.columns import Kind
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.records import SourceState, Span, TableState
+from etl_feed.engine.model.sqltext import all_of, any_of, array, identifier, literal
+from etl_feed.engine.run.window import Window
 from etl_feed.engine.source.snapshot import Snapshot
-from etl_feed.engine.sqltext import all_of, any_of, array, identifier, literal
-from etl_feed.engine.window import Window
 
 _EPOCH = 1 << 32
 _WIDEST_COMPARABLE_SPAN = (1 << 31) - (1 << 27)  # of 32-bit ids, with room for those that a long export will see

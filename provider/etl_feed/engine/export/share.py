@@ -6,8 +6,8 @@ from etl_feed.engine.export.plan import TablePlan
 from etl_feed.engine.export.selection import Selection
 from etl_feed.engine.ledger.mirror import Mirror
 from etl_feed.engine.ledger.receiver import Reject
-from etl_feed.engine.ledger.records import TableCount
-from etl_feed.engine.sqltext import all_of, any_of
+from etl_feed.engine.model.records import TableCount
+from etl_feed.engine.model.sqltext import all_of, any_of
 
 ANY_KEY = ""  # stands for a key that is not known
 

@@ -8,9 +8,9 @@ from isal.isal_zlib import crc32
 from pydantic import BaseModel
 
 from etl_feed.engine.database import BLOCK_SIZE
-from etl_feed.engine.errors import EtlFeedError
-from etl_feed.engine.files import open_private
 from etl_feed.engine.formats.base import Output
+from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.engine.parcel.files import open_private
 
 
 class Segment(BaseModel):

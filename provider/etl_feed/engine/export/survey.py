@@ -14,12 +14,12 @@ from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.formats.base import Format
 from etl_feed.engine.ledger import receiver
 from etl_feed.engine.ledger.mirror import Mirror
-from etl_feed.engine.ledger.records import TableCount
 from etl_feed.engine.ledger.runs import Run
 from etl_feed.engine.ledger.spans import delivered_spans
 from etl_feed.engine.ledger.watermarks import active_watermark
+from etl_feed.engine.model.records import TableCount
+from etl_feed.engine.run.window import Window
 from etl_feed.engine.source.snapshot import Snapshot, take_snapshot
-from etl_feed.engine.window import Window
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from etl_feed.engine.export.pieces import Piece
 from etl_feed.engine.export.share import Share
 from etl_feed.engine.formats.base import Format, Output, Writer, occurrences
 from etl_feed.engine.ledger import audit
+from etl_feed.engine.model.sqltext import all_of
+from etl_feed.engine.run.work import Work
 from etl_feed.engine.source.readers import Read, Reader, read_in_order
 from etl_feed.engine.source.snapshot import Snapshot
-from etl_feed.engine.sqltext import all_of
-from etl_feed.engine.work import Work
 
 
 @dataclass

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed.document import MAX_BYTES, Node, Unreadable, parse
 from etl_feed.engine.feed.models import Feed
 from etl_feed.engine.feed.names import ARMOUR
 from etl_feed.engine.feed.problems import InvalidSettings, KeyPath, Problem, listing
 from etl_feed.engine.feed.settings import OLD_SPELLINGS, Job
 from etl_feed.engine.feed.sql import has_line_comment
+from etl_feed.engine.model.errors import FeedError
 
 _SPELLINGS = {**OLD_SPELLINGS, **Job.spellings}
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?", re.ASCII)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from etl_feed.engine.errors import FeedError
 from etl_feed.engine.feed.names import ConnectionId, FeedName, Folder, TenantId
 from etl_feed.engine.feed.overrides import Overrides
 from etl_feed.engine.feed.problems import InvalidSettings, Problem, describe, quoted, suggestion
@@ -17,6 +16,7 @@ from etl_feed.engine.feed.tables import Table, problems_between
 from etl_feed.engine.feed.times import Pause, Schedule, instant
 from etl_feed.engine.feed.values import DB_TYPES, Layout, Line, Positive, Retries, Several, Text, matching
 from etl_feed.engine.formats.delimiters import default_delimiter
+from etl_feed.engine.model.errors import FeedError
 
 DEFAULT_SMTP_CONN_ID = "smtp_default"
 

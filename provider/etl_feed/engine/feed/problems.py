@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from etl_feed.engine.errors import FeedError
+from etl_feed.engine.model.errors import FeedError
 
 MAX_LISTED = 50
 

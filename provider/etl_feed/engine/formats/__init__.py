@@ -11,6 +11,6 @@ if TYPE_CHECKING:
 
 def format_for(feed: "TenantFeed") -> Format:
     """The tenant's format. Each lives in the module of its name, and only that one is imported."""
-    module = import_module(f"{__name__}.{'csv' if feed.format == 'csv' else feed.db_type}")
+    module = import_module(f"{__name__}.csv" if feed.format == "csv" else f"{__name__}.sql.{feed.db_type}")
     chosen: Format = module.FORMAT(feed)
     return chosen

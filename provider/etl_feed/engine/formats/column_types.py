@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from etl_feed.engine.formats.base import Check, Column, Kind
+from etl_feed.engine.formats.base import Check
+from etl_feed.engine.model.columns import Column, Kind
 
 # Clients read a statement whole, and hex makes a value up to four times as long.
 MAX_VALUE_BYTES = 32_000_000

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from etl_feed.engine.formats.base import BlockSink, Column, Kind, Output, Pointers, Target, Writer
+from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
 from etl_feed.engine.formats.column_types import one_spelling
-from etl_feed.engine.formats.postgres import PostgresTypes
-from etl_feed.engine.sqltext import literal
+from etl_feed.engine.formats.sql.postgres import PostgresTypes
+from etl_feed.engine.model.columns import Column, Kind, Target
+from etl_feed.engine.model.sqltext import literal
 
 if TYPE_CHECKING:
     from etl_feed.engine.feed.models import TenantFeed

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from etl_feed.engine.errors import PermanentError
-from etl_feed.engine.formats.base import Check, Column, Format, Target
+from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.formats.column_types import ColumnType
 from etl_feed.engine.formats.type_names import TypeTable, parse, tidy
+from etl_feed.engine.model.columns import Column, Target
+from etl_feed.engine.model.errors import PermanentError
 
 if TYPE_CHECKING:
     from etl_feed.engine.feed.models import TenantFeed

@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.connections import Connections
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import Connections
 
 
 class JobStatus(StrEnum):

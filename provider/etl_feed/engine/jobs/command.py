@@ -10,12 +10,12 @@ from datetime import timedelta
 from importlib import resources
 from pathlib import Path
 
-from etl_feed.engine.cancellation import Cancellation
-from etl_feed.engine.connections import RemoteShell
-from etl_feed.engine.errors import EtlFeedError, PermanentError
 from etl_feed.engine.jobs.attempt import Attempt
 from etl_feed.engine.jobs.base import DetachedJob, JobResult, JobStatus
 from etl_feed.engine.jobs.local_shell import LocalShell
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import RemoteShell
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 
 SSH_TIMEOUT = timedelta(minutes=2)
 SSH_POLL_SECONDS = 3

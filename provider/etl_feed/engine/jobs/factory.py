@@ -3,9 +3,9 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from etl_feed.engine.errors import PermanentError
 from etl_feed.engine.jobs.base import EtlJob
 from etl_feed.engine.jobs.command import CommandJob
+from etl_feed.engine.model.errors import PermanentError
 
 if TYPE_CHECKING:
     from etl_feed.engine.feed import Job

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable
 
-from etl_feed.engine.errors import EtlFeedError
+from etl_feed.engine.model.errors import EtlFeedError
 
 # All else is left out, since a worker's environment holds Airflow's connections and keys.
 INHERITED_VARIABLES = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")

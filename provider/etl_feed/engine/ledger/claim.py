@@ -1,9 +1,9 @@
 """The claim: a lease that lets one run at a time work on a feed and tenant."""
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import ClaimBusy, PermanentError
 from etl_feed.engine.ledger.runs import Holder, Run, close_run, find_runs, now, reopen_run, update_run
 from etl_feed.engine.ledger.schema import RUN_LOCK
+from etl_feed.engine.model.errors import ClaimBusy, PermanentError
 
 # A waiting run keeps its place in the queue for as long as it keeps asking.
 _FIRST_IN_QUEUE = """

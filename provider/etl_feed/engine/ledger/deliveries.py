@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger import mirror, receiver, spans
-from etl_feed.engine.ledger.records import StoredFile
 from etl_feed.engine.ledger.runs import Run, now, update_run
 from etl_feed.engine.ledger.watermarks import Watermark, set_watermark
+from etl_feed.engine.model.records import StoredFile
 
 Stage = Literal["queued", "announced", "file_sent", "manifest_sent", "done"]
 

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Literal
 
 from etl_feed.engine.database import Database, as_json
-from etl_feed.engine.ledger.records import Shape
 from etl_feed.engine.ledger.runs import Run
+from etl_feed.engine.model.records import Shape
 
 IN_DOUBT = "in_doubt"  # the code of a reference that may or may not be NULL at the receiver
 _ROWS_A_STATEMENT = 2000

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger.records import Export, StoredFile
 from etl_feed.engine.ledger.schema import RUN_LOCK
+from etl_feed.engine.model.records import Export, StoredFile
 
 Purpose = Literal["feed", "resend", "rewind", "job"]
 WindowKind = Literal["incremental", "dated", "full", "backfill"]

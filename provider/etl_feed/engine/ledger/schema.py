@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from etl_feed.engine.connections import Connections
 from etl_feed.engine.database import Database, DatabaseError
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.connections import Connections
+from etl_feed.engine.model.errors import PermanentError
 
 # The first keys of our advisory locks. The views know the first two.
 RUN_LOCK, ETL_LOCK, MIGRATION_LOCK, SLOT_LOCK = range(1702128689, 1702128693)

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from etl_feed.engine.cancellation import Cancellation
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import ClaimLost, EtlFeedError
 from etl_feed.engine.ledger.claim import evict
 from etl_feed.engine.ledger.runs import Run, close_run, get_run, update_run
 from etl_feed.engine.ledger.schema import ETL_LOCK, RUN_LOCK, SLOT_LOCK, connect_ledger
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import ClaimLost, EtlFeedError
 
 _POLL_SECONDS = 0.2
 _LONGEST_BEAT_SECONDS = 5

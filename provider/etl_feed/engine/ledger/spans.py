@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger.records import Span
+from etl_feed.engine.model.records import Span
 
 
 def record_span(ledger: Database, stream_id: int, span: Span) -> None:

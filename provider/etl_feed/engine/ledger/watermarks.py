@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError
-from etl_feed.engine.ledger.records import SourceState
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.records import SourceState
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)  # a watermark here stands before all rows
 REWIND_REACH = "1 year"  # for so long, all is kept that an exact rewind needs

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import PermanentError
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.sqltext import identifier
 from etl_feed.engine.source.types import SourceType, resolve_types
-from etl_feed.engine.sqltext import identifier
 
 _FIND = """
     SELECT c.oid, n.nspname, c.relname, c.relkind,

@@ -20,12 +20,12 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, TypeVar
 
-from etl_feed.engine.cancellation import Cancellation
 from etl_feed.engine.database import Database
-from etl_feed.engine.errors import EtlFeedError, PermanentError
 from etl_feed.engine.formats.base import BlockSink
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.sqltext import literal
 from etl_feed.engine.source.snapshot import open_source
-from etl_feed.engine.sqltext import literal
 
 T = TypeVar("T")
 Read = Callable[[BlockSink], int]  # passes on one statement's blocks, and returns its number of rows

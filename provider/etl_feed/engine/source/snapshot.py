@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from etl_feed.engine.cancellation import Cancellation
 from etl_feed.engine.database import Database, DatabaseError
-from etl_feed.engine.errors import EtlFeedError
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError
 
 _LOCK_NOT_AVAILABLE = "55P03"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etl_feed.engine.database import TYPMOD_HEADER, Database
-from etl_feed.engine.formats.base import Column, Kind
+from etl_feed.engine.model.columns import Column, Kind
 
 _KINDS = {
     "bool": Kind.BOOLEAN,

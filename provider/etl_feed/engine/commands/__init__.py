@@ -1,0 +1,1 @@
+"""What people ask for beside a run: looking, repairing and tidying."""

@@ -1,0 +1,122 @@
+"""Which of a table's rows are a tenant's, as far as the tenant column and the foreign keys tell."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from etl_feed.engine.model.sqltext import identifier
+from etl_feed.engine.source.catalog import Relation
+
+# A table that many others point to would get a filter that nobody can read.
+_LONGEST_WHERE = 2000
+
+
+@dataclass(frozen=True)
+class Scope:
+    where: str | None  # none where the tenant column is enough
+    reason: str = ""
+    by_reference: bool = False  # the rows are nobody's, and the tenant gets those that its own rows point to
+    owner: "Edge | None" = None  # the key that leads to a row's tenant
+
+
+@dataclass(frozen=True)
+class Edge:
+    child: Relation
+    columns: list[str]
+    parent: Relation
+    parent_columns: list[str]
+
+    @property
+    def is_optional(self) -> bool:
+        return not all(self.child.columns[name].not_null for name in self.columns)
+
+
+class Ownership:
+    """`scopes` is by table, and lacks the tables of which nothing can be told."""
+
+    def __init__(self, relations: Sequence[Relation], tenant_column: str, keywords: Collection[str]) -> None:
+        self._column, self._keywords = tenant_column, keywords
+        self._edges = list(_edges(relations))
+        self.scopes = {relation.oid: Scope(None) for relation in relations if tenant_column in relation.columns}
+        self.register = self._find_register()
+        if self.register and self.register[0].oid not in self.scopes:
+            relation, key = self.register
+            self.scopes[relation.oid] = Scope(f"{self._name(key)} = :tenant", "This is the list of tenants.")
+        while self._adopt_children():
+            pass
+        self._visited = set(self.scopes)
+        for relation in relations:
+            self._adopt_parent(relation)
+
+    def parents_that_may_be_absent(self, relation: Relation) -> list[str]:
+        """The tables that it points to, of which a tenant does not surely get every row that it needs."""
+        scope = self.scopes.get(relation.oid)
+        if scope and not scope.where:
+            return []
+        edges = [edge for edge in self._edges if edge.child is relation and edge.parent.oid in self.scopes]
+        if scope:
+            edges = [edge for edge in edges if edge != scope.owner and not self.scopes[edge.parent.oid].by_reference]
+        return sorted({edge.parent.name for edge in edges})
+
+    def _find_register(self) -> tuple[Relation, str] | None:
+        """The table and column that the tenant column points to."""
+        targets = {
+            (edge.parent.oid, edge.parent_columns[0]): edge.parent
+            for edge in self._edges
+            if edge.columns == [self._column]
+        }
+        if len(targets) != 1:
+            return None
+        [((_, key), relation)] = targets.items()
+        return relation, key
+
+    def _adopt_children(self) -> bool:
+        """A row belongs to the tenant of the row that it points to. Keys that cannot be NULL are followed first."""
+        ways = [edge for edge in self._edges if edge.parent.oid in self.scopes and edge.child.oid not in self.scopes]
+        for edge in [edge for edge in ways if not edge.is_optional] or ways:
+            if edge.child.oid in self.scopes:
+                continue
+            reason = f"A row goes to the tenant of its {edge.parent.name}."
+            if edge.is_optional:
+                reason += f" Where {', '.join(edge.columns)} is NULL, it goes to nobody."
+            self.scopes[edge.child.oid] = Scope(
+                self._among(edge.columns, edge.parent, edge.parent_columns), reason, owner=edge
+            )
+        return bool(ways)
+
+    def _adopt_parent(self, relation: Relation) -> None:
+        """A table such as `address` may hold every tenant's rows, so each gets only those that it needs."""
+        if relation.oid in self._visited:
+            return
+        self._visited.add(relation.oid)
+        ways = [edge for edge in self._edges if edge.parent is relation]
+        for edge in ways:
+            self._adopt_parent(edge.child)
+        ways = [edge for edge in ways if edge.child.oid in self.scopes]
+        where = "\nOR ".join(self._among(edge.parent_columns, edge.child, edge.columns) for edge in ways)
+        if 0 < len(where) <= _LONGEST_WHERE:
+            users = ", ".join(dict.fromkeys(edge.child.name for edge in ways))
+            self.scopes[relation.oid] = Scope(where, f"Only the rows that the tenant needs for {users}.", True)
+
+    def _among(self, columns: Sequence[str], other: Relation, other_columns: Sequence[str]) -> str:
+        # Qualified, since a column that the other table loses would silently be taken from the outer one.
+        table = self._name(other.name)
+        theirs = ", ".join(f"{table}.{self._name(column)}" for column in other_columns)
+        ours = ", ".join(map(self._name, columns))
+        condition = self.scopes[other.oid].where or f"{table}.{self._name(self._column)} = :tenant"
+        condition = condition.replace("\n", "\n  ")
+        query = f"SELECT {theirs} FROM {self._name(other.schema)}.{table} WHERE"
+        query += f"\n  {condition}" if "SELECT" in condition else f" {condition}"
+        return f"{ours if len(columns) == 1 else f'({ours})'} IN ({query})"
+
+    def _name(self, name: str) -> str:
+        return name if re.fullmatch("[a-z_][a-z0-9_]*", name) and name not in self._keywords else identifier(name)
+
+
+def _edges(relations: Sequence[Relation]) -> Iterator[Edge]:
+    by_oid = {relation.oid: relation for relation in relations}
+    for child in relations:
+        keys = [key for key in child.foreign_keys if set(key.columns) <= set(child.columns)]
+        for key in sorted(keys, key=lambda key: child.columns[key.columns[0]].position):
+            if (parent := by_oid.get(key.parent_oid)) and parent is not child:
+                yield Edge(child, key.columns, parent, key.parent_columns)

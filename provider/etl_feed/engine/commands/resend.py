@@ -1,0 +1,88 @@
+"""`resend`, which works under the claim like any run."""
+
+from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.ledger import deliveries
+from etl_feed.engine.ledger.deliveries import Delivery
+from etl_feed.engine.ledger.watermarks import (
+    forget_unsent,
+)
+from etl_feed.engine.model.connections import Presence
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.records import StoredFile
+from etl_feed.engine.parcel.files import is_intact, locate
+from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.work import Work
+
+
+def resend(work: Work, first: int) -> str:
+    """Send `first` through the latest again. If this is cut short, the next run finishes it before all else."""
+    session, stream_id = work.session, work.session.run.stream_id
+    if not (work.feed.sftp_conn_id or work.feed.email_file):
+        raise PermanentError(
+            f"Tenant {work.feed.tenant} is local_only, so there is nowhere to send to. Use `download`."
+        )
+    latest = deliveries.next_sequence(session.ledger, stream_id) - 1
+    if not 1 <= first <= latest:
+        have = f"has had sequences 1 to {latest}" if latest else "has had no delivery"
+        raise PermanentError(f"There is no sequence {first}: tenant {work.feed.tenant} {have}.")
+    settle(work)
+    known = deliveries.find_deliveries(session.ledger, stream_id, "sequence >= %s ORDER BY sequence", first)
+    wanted = [delivery for delivery in known if delivery.state == "delivered"]
+    lost = {*range(first, latest + 1)} - {delivery.sequence for delivery in known}
+    lost |= {delivery.sequence for delivery in wanted if not is_intact(delivery.file)}
+    if lost or not wanted:
+        others = f", like {len(lost) - 1} earlier file(s)" if len(lost) > 1 else ""
+        raise PermanentError(
+            f"Nothing was sent: the file of sequence {max(lost, default=first)} is pruned, changed or not on "
+            f"this host{others}. Run `airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} "
+            "--all`. The next run's file then takes the place of all earlier ones, which the tenant should remove."
+        )
+    for delivery in wanted:
+        require_encrypted(work.feed, delivery.file)
+    on_server = _still_on_server(work, wanted)
+    with session.fenced() as ledger:
+        for delivery in wanted:
+            deliveries.advance(ledger, delivery, "queued")
+        forget_unsent(ledger, stream_id, first)
+    settle(work)
+    span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
+    went = len(wanted) - (0 if work.feed.email_file else len(on_server))
+    some = "" if went == len(wanted) else f"the {went} missing file(s) of "
+    sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
+    left = f" Still on the server, and left as they are: {', '.join(on_server)}. To replace one, have it removed first."
+    return sent + left * bool(on_server)
+
+
+def require_encrypted(feed: TenantFeed, file: StoredFile) -> None:
+    if not feed.pgp_public_key:
+        return
+    from etl_feed.engine.parcel.encryption import is_only_for
+
+    if not file.name.endswith(".pgp"):
+        raise PermanentError(
+            f"{file.name} is from before the tenant had a pgp_public_key, and may not leave "
+            "unencrypted. Use `rewind --all` to have the next run send its rows."
+        )
+    if not is_only_for(locate(file), feed.pgp_public_key):  # a key that was replaced may have been lost, or stolen
+        raise PermanentError(
+            f"{file.name} is encrypted to a key that pgp_public_key no longer holds. Use `rewind --all` to have the "
+            "next run send its rows, or add the old key to the key file."
+        )
+
+
+def _still_on_server(work: Work, wanted: list[Delivery]) -> list[str]:
+    """Looked at first: a resend that has begun holds up every later run until it can end."""
+    if not work.feed.sftp_conn_id:
+        return []
+    with work.remote_folder() as folder:
+        found = {delivery.file.name: (delivery, *folder.presence(delivery.file.name)) for delivery in wanted}
+    present = {
+        name: (delivery, size) for name, (delivery, presence, size) in found.items() if presence == Presence.PRESENT
+    }
+    for name, (delivery, size) in present.items():
+        if size not in (None, delivery.file.size):
+            raise PermanentError(
+                f"Nothing was sent: the server has a {name} of another size, and no file is ever overwritten. "
+                "Have the tenant remove it."
+            )
+    return list(present)

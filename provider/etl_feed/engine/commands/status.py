@@ -1,0 +1,263 @@
+"""Each tenant's condition, for `status` and the monitoring page.
+
+A *live* run is one with the feed's usual window. Backfills, runs with dates of their own, `resend` and `rewind` are not
+live: they never make up for a live run that failed or is overdue.
+"""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.feed import Feed
+from etl_feed.engine.ledger.runs import Purpose, WindowKind, now
+from etl_feed.engine.run.window import choose_window
+
+State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE"]
+
+GRACE = timedelta(hours=1)  # how long a scheduled run may take to end well, where `late_after` is not set
+_RECENT = 20  # the runs among which a failed backfill is looked for
+_SCHEDULE_ALIASES = {"@quarterly": "0 0 1 */3 *"}  # Airflow knows it, croniter does not
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expected:
+    """A tenant that should be getting files, whether or not the ledger knows it yet."""
+
+    feed: str
+    tenant: str
+    late_after: timedelta | None = None
+    schedule: str | None = None
+    timezone: str = "UTC"  # of the schedule
+    window: WindowKind | None = None  # of its live runs; if not known, a watermark means incremental
+    feed_file: str = "FEED_FILE"  # for the command in `Health.mend`
+
+    @classmethod
+    def of(cls, feed: Feed, tenant: str, feed_file: str = "FEED_FILE") -> Self:
+        part = feed.for_tenant(tenant)
+        return cls(
+            feed=feed.name,
+            tenant=tenant,
+            late_after=part.late_after,
+            schedule=feed.schedule,
+            timezone=feed.timezone,
+            window=choose_window(part, None).kind,
+            feed_file=feed_file,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    id: int
+    purpose: Purpose
+    kind: WindowKind | None  # none until its window is open
+    status: Literal["OK", "ERROR", "RUNNING", "HANGS"]
+    window_start: datetime | None
+    window_end: datetime | None
+    queued: bool
+    step: str
+    message: str
+    started_at: datetime
+    finished_at: datetime | None
+    seconds: float
+    rows: int | None
+    dag_id: str | None
+    dag_run_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    feed: str
+    tenant: str
+    state: State
+    message: str
+    mend: str | None = None  # the one command that mends it
+    run: RunSummary | None = None  # the run that decides the state: its step, rows and duration are the tenant's
+    late: bool = False  # also under a state that outranks LATE
+    last_good_at: datetime | None = None  # the end of the newest good live run
+    watermark: datetime | None = None
+    watermark_age: timedelta | None = None
+    last_sequence: int = 0
+    open_rejects: int = 0
+    recent: Sequence[RunSummary] = ()  # of every kind, newest first
+
+
+_IS_LIVE = """
+    r.stream_id = s.id AND r.purpose IN ('feed', 'job') AND r.backfill_start IS NULL AND NOT r.queued
+    AND (r.window_kind IS NULL OR CASE
+        WHEN e.kind = 'incremental' OR (e.kind IS NULL AND w.id IS NOT NULL) THEN r.moves_watermark
+        ELSE r.window_kind = coalesce(e.kind, r.window_kind) END)
+"""
+_STREAMS = f"""
+    SELECT s.feed, s.tenant, s.last_sequence, w.start_at AS watermark,
+           (SELECT count(DISTINCT (target, key)) FROM etl_feed.reject WHERE stream_id = s.id AND open AND refused)
+               AS open_rejects,
+           EXISTS (SELECT FROM etl_feed.delivery WHERE stream_id = s.id AND state = 'delivered' AND stage <> 'done')
+               AS resending,
+           (SELECT id FROM etl_feed.run r WHERE {_IS_LIVE} ORDER BY started_at DESC LIMIT 1) AS live,
+           (SELECT finished_at FROM etl_feed.run r WHERE {_IS_LIVE} AND status = 'OK' ORDER BY started_at DESC LIMIT 1)
+               AS last_good_at,
+           ARRAY(SELECT id FROM etl_feed.run WHERE stream_id = s.id AND status = 'RUNNING'
+                 ORDER BY holds_claim DESC, id) AS open,
+           ARRAY(SELECT id FROM etl_feed.run WHERE stream_id = s.id ORDER BY started_at DESC LIMIT %s) AS recent
+    FROM unnest(%s::text[], %s::text[], %s::text[]) e (feed, tenant, kind)
+    JOIN etl_feed.stream s USING (feed, tenant)
+    LEFT JOIN etl_feed.watermark w ON w.stream_id = s.id AND w.active
+"""
+_RUNS = """
+    SELECT id, purpose, CASE WHEN backfill_start IS NULL THEN window_kind ELSE 'backfill' END AS kind,
+           status_now AS status, queued, coalesce(step, 'preflight') AS step,
+           message_now || CASE WHEN holds_claim AND status_now = 'ERROR' AND NOT died
+                               THEN ' It keeps its claim for as long as Airflow may retry it.' ELSE '' END AS message,
+           window_start, window_end, started_at, finished_at, affected_rows AS rows, dag_id, dag_run_id,
+           extract(epoch FROM coalesce(finished_at, CASE WHEN status_now = 'ERROR' THEN heard_at ELSE now() END)
+               - started_at)::float8 AS seconds
+    FROM etl_feed.run_now WHERE id = ANY(%s::integer[])
+"""
+_NO_GOOD_RUN = "It has had no good run yet."
+_NEVER_RAN: dict[str, Any] = {
+    **dict.fromkeys(["watermark", "live", "last_good_at", "resending"]),
+    "last_sequence": 0,
+    "open_rejects": 0,
+    "open": [],
+    "recent": [],
+}
+
+
+def assess(ledger: Database, expected: Sequence[Expected], *, recent: int = _RECENT) -> list[Health]:
+    """One for each of `expected`, in order. It only reads, and takes a ledger without its schema for an empty one."""
+    moment = now(ledger)
+    streams: dict[tuple[str, str], dict[str, Any]] = {}
+    runs: dict[int, RunSummary] = {}
+    if ledger.value("SELECT to_regclass('etl_feed.run_now') IS NOT NULL"):
+        columns = [[getattr(one, name) for one in expected] for name in ("feed", "tenant", "window")]
+        with ledger.transaction():
+            ledger.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            streams = {(row["feed"], row["tenant"]): row for row in ledger.records(_STREAMS, [recent or 1, *columns])}
+            ids = [run for row in streams.values() for run in (row["live"], *row["open"], *row["recent"])]
+            runs = summarise(ledger, ids)
+    return [_health(one, streams.get((one.feed, one.tenant), _NEVER_RAN), runs, moment) for one in expected]
+
+
+def summarise(ledger: Database, run_ids: Sequence[int]) -> dict[int, RunSummary]:
+    return {row["id"]: RunSummary(**row) for row in ledger.records(_RUNS, [list(run_ids)])}
+
+
+def _health(expected: Expected, stream: dict[str, Any], runs: dict[int, RunSummary], moment: datetime) -> Health:
+    recent = [runs[run] for run in stream["recent"]]
+    lateness = _lateness(expected, stream["last_good_at"], moment)
+    if not recent and expected.window == "incremental":  # it is owed a first file, whatever the schedule
+        lateness = _NO_GOOD_RUN
+    state, run = _decide(runs.get(stream["live"]), [runs[run] for run in stream["open"]], recent, bool(lateness))
+    if state == "OK" and stream["resending"]:  # it was cut short, and the next run finishes it
+        state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
+    return Health(
+        feed=expected.feed,
+        tenant=expected.tenant,
+        state=state,
+        message=lateness if lateness and state == "LATE" else run.message if run else "It has not run yet.",
+        mend=_mend(expected, state, run, recent),
+        run=run,
+        late=bool(lateness),
+        last_good_at=stream["last_good_at"],
+        watermark=stream["watermark"],
+        watermark_age=stream["watermark"] and moment - stream["watermark"],
+        last_sequence=stream["last_sequence"],
+        open_rejects=stream["open_rejects"],
+        recent=recent,
+    )
+
+
+def _decide(
+    live: RunSummary | None, unclosed: list[RunSummary], recent: list[RunSummary], late: bool
+) -> tuple[State, RunSummary | None]:
+    """The first of these that holds."""
+    for run in unclosed:
+        if run.status == "HANGS":
+            return "HANGS", run
+    if live and live.status != "OK":
+        return live.status, live
+    if late:
+        return "LATE", live
+    for run in unclosed:
+        if run.status == "RUNNING":
+            return "RUNNING", run
+    # A resend or a rewind that was refused has changed nothing, and whoever asked for it was told.
+    exports = [run for run in recent[:_RECENT] if run.purpose in ("feed", "job")]
+    for position, run in enumerate(takewhile(lambda run: run is not live, exports)):
+        if run.status == "ERROR" and run.kind in ("dated", "backfill") and not _is_covered(run, exports[:position]):
+            return "ERROR", run
+    newest = next(iter(exports), live)
+    return (newest.status if newest else "OK"), newest
+
+
+def _is_covered(failed: RunSummary, later: list[RunSummary]) -> bool:
+    """Whether one of the later runs has sent all its dates."""
+    start, end = failed.window_start, failed.window_end or failed.started_at
+    return any(
+        run.status == "OK"
+        and (run.window_start is None or (start is not None and run.window_start <= start))
+        and (run.window_end is None or run.window_end >= end)
+        for run in later
+    )
+
+
+def _lateness(expected: Expected, last_good_at: datetime | None, moment: datetime) -> str | None:
+    if expected.late_after:
+        deadline = moment - expected.late_after
+    elif expected.schedule:
+        deadline = last_due(expected.schedule, expected.timezone, moment - GRACE)
+    else:
+        return None
+    if last_good_at is None:
+        return _NO_GOOD_RUN
+    if last_good_at >= deadline:
+        return None
+    why = "longer than late_after" if expected.late_after else f"and one was due at {deadline:%Y-%m-%d %H:%M %Z}"
+    return f"No good run for {span(moment - last_good_at)}, {why}."
+
+
+@lru_cache(maxsize=64)  # a feed's tenants all ask the same
+def last_due(schedule: str, timezone: str, before: datetime) -> datetime:
+    from croniter import croniter
+
+    ticks = croniter(_SCHEDULE_ALIASES.get(schedule, schedule), before.astimezone(ZoneInfo(timezone)))
+    return ticks.get_prev(datetime)
+
+
+def mend_run(expected: Expected, run: RunSummary) -> str:
+    """The command for a run that failed or hangs."""
+    if "airflow etl-feed rewind" in run.message and "--all" in run.message:
+        return _command(expected, "rewind", "--all")
+    if run.kind == "backfill" and run.window_start is None:  # it failed before its dates were recorded
+        return _command(expected, "check")
+    if run.kind in ("dated", "backfill") and run.kind != expected.window:
+        dates = {"--start-date": run.window_start, "--end-date": run.window_end}
+        flags = (word for flag, date in dates.items() if date for word in (flag, date.isoformat()))
+        return _command(expected, "run", *flags)
+    return _command(expected, "run")  # a claim that hangs has lapsed, so this needs no force
+
+
+def _mend(expected: Expected, state: State, run: RunSummary | None, recent: list[RunSummary]) -> str | None:
+    if state in ("OK", "RUNNING"):
+        return None
+    rewound = run and any(each.purpose == "rewind" and each.status == "OK" and each.id > run.id for each in recent)
+    return mend_run(expected, run) if run and state != "LATE" and not rewound else _command(expected, "run")
+
+
+def _command(expected: Expected, name: str, *flags: str) -> str:
+    return shlex.join(["airflow", "etl-feed", name, expected.feed_file, "--tenant", expected.tenant, *flags])
+
+
+def span(length: timedelta) -> str:
+    """Roughly, such as `3 min` or `2 days`."""
+    seconds = max(length.total_seconds(), 0)
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -1,0 +1,222 @@
+"""Checking a folder of received files against their manifests, as a tenant would."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from etl_feed.engine.model.errors import FeedError
+
+SUFFIX = ".manifest.json"
+MANIFEST_VERSION = 1
+MAX_MANIFEST_BYTES = 16_000_000
+
+
+class _Listed(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    name: str
+    size: int
+    sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+
+
+class _Manifest(BaseModel):
+    """The part that matters here. Later releases may add keys."""
+
+    model_config = ConfigDict(strict=True)
+
+    version: int
+    feed: str
+    tenant: str
+    sequence: Annotated[int, Field(ge=1)]
+    previous: str | None
+    files: Annotated[list[_Listed], Field(min_length=1)]
+
+    @property
+    def name(self) -> str:
+        """As it was delivered, which is how its successor names it."""
+        return self.files[0].name + SUFFIX
+
+
+@dataclass
+class Load:
+    sequence: int
+    file: str
+
+
+@dataclass
+class Chain:
+    """One feed's deliveries to one tenant."""
+
+    feed: str
+    tenant: str
+    load: list[Load] = field(default_factory=list)  # in order, up to the first fault
+    held_back: list[Load] = field(default_factory=list)
+
+
+@dataclass
+class Verdict:
+    chains: list[Chain] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def verify(folder: Path) -> Verdict:
+    """Subfolders and hidden files, such as uploads under way, are left alone."""
+    try:
+        names = {path.name for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()}
+    except OSError as error:
+        raise FeedError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return _Inspection(folder, names).verdict()
+
+
+class _Fault(Exception):
+    pass
+
+
+class _Inspection:
+    def __init__(self, folder: Path, names: set[str]) -> None:
+        self._folder, self._names = folder, names
+        self._verdict = Verdict()
+        self._unlisted = {name for name in names if not name.endswith(SUFFIX)}
+
+    def verdict(self) -> Verdict:
+        verdict = self._verdict
+        manifests = sorted(self._manifests(), key=lambda manifest: (manifest.feed, manifest.tenant, manifest.sequence))
+        listed = {file.name for manifest in manifests for file in manifest.files}
+        self._unlisted -= listed
+        for (feed, tenant), group in groupby(manifests, lambda manifest: (manifest.feed, manifest.tenant)):
+            verdict.chains.append(self._follow(Chain(feed, tenant), self._without_replaced(list(group))))
+        patterns = set(map(_pattern, listed))
+        for name in sorted(self._unlisted):
+            if name + SUFFIX in self._names:
+                continue  # its manifest's fault is on record
+            if f"{name}.pgp" in listed:
+                verdict.notes.append(f"{name} is taken to be decrypted from {name}.pgp, and was not checked.")
+            elif _pattern(name) in patterns:
+                verdict.faults.append(f"{name} has no manifest. It may still be arriving; do not load it without one.")
+            else:
+                verdict.notes.append(f"{name} is in no manifest, and was not checked.")
+        if not manifests and not verdict.faults:
+            verdict.faults.append(f"{self._folder} holds no file whose name ends in {SUFFIX}.")
+        return verdict
+
+    def _manifests(self) -> Iterator[_Manifest]:
+        for name in sorted(self._names - self._unlisted):
+            try:
+                yield self._read(name)
+            except _Fault as fault:
+                self._verdict.faults.append(f"{name} {fault}")
+
+    def _read(self, name: str) -> _Manifest:
+        try:
+            with self._inside(name).open("rb") as file:
+                text = file.read(MAX_MANIFEST_BYTES + 1)
+            if len(text) > MAX_MANIFEST_BYTES:
+                raise _Fault(f"is no manifest: it has more than {MAX_MANIFEST_BYTES:,} bytes.")
+            manifest = _Manifest.model_validate_json(text)
+        except OSError as error:
+            raise _Fault(f"cannot be read: {error.strerror}.") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+            raise _Fault(f"is damaged ({cause}). Ask for it to be sent again.") from None
+        if manifest.version != MANIFEST_VERSION:
+            raise _Fault(f"has version {manifest.version}. Upgrade airflow-provider-etl-feed to read it.")
+        return manifest
+
+    def _without_replaced(self, manifests: list[_Manifest]) -> list[_Manifest]:
+        """If the sender cannot tell whether a delivery arrived, the next covers its rows and takes its place."""
+        kept: list[_Manifest] = []
+        for manifest in manifests:
+            last = kept[-1] if kept else None
+            if last and last.sequence < manifest.sequence and last.previous == manifest.previous != last.name:
+                kept.pop()
+                self._verdict.notes.append(f"{last.files[0].name} was replaced by {manifest.files[0].name}: skip it.")
+            kept.append(manifest)
+        return kept
+
+    def _follow(self, chain: Chain, manifests: list[_Manifest]) -> Chain:
+        sequences = {manifest.name: manifest.sequence for manifest in manifests}
+        whom, intact = f"{chain.feed} for {chain.tenant}", True
+        for before, manifest in zip([None, *manifests], manifests, strict=False):
+            broken_link = self._link_fault(before, manifest, sequences) if before else self._start_fault(manifest)
+            faults = [*filter(None, [broken_link, *map(self._file_fault, manifest.files)])]
+            self._verdict.faults += [f"{whom}, sequence {manifest.sequence}: {fault}" for fault in faults]
+            intact = intact and not faults
+            loads = chain.load if intact else chain.held_back
+            loads += [Load(manifest.sequence, file.name) for file in manifest.files]
+        if chain.load and (previous := manifests[0].previous):
+            self._verdict.notes.append(
+                f"{whom} starts here at sequence {manifests[0].sequence}. "
+                f"The file before it, {previous.removesuffix(SUFFIX)}, must have been loaded, "
+                "unless the sender has told you that this one takes its place."
+            )
+        return chain
+
+    def _start_fault(self, first: _Manifest) -> str | None:
+        """A folder may start anywhere in the chain, but not after a delivery of which a part is here."""
+        previous = first.previous
+        if previous in (None, first.name) or not {previous, previous.removesuffix(SUFFIX)} & self._names:
+            return None
+        return f"it must wait for {previous}, which is missing, damaged or out of order."
+
+    def _link_fault(self, before: _Manifest, manifest: _Manifest, sequences: dict[str, int]) -> str | None:
+        if before.sequence == manifest.sequence:
+            return f"two manifests have this number, for {before.files[0].name} and {manifest.files[0].name}."
+        if manifest.previous == before.name:
+            self._note_skipped(before, manifest)
+            return None
+        if manifest.previous is None or manifest.previous in sequences:
+            follows = manifest.previous or "no delivery"
+            return f"out of order: it follows {follows}, but sequence {before.sequence} is {before.name}."
+        return (
+            f"there is a gap before it: {manifest.previous} is missing. "
+            f"Ask for a resend from sequence {before.sequence + 1}; if the sender makes one new delivery in its place, "
+            "remove all that came before that one."
+        )
+
+    def _note_skipped(self, before: _Manifest, manifest: _Manifest) -> None:
+        if manifest.sequence == before.sequence + 1:
+            return
+        self._verdict.notes.append(
+            f"Sequence {manifest.sequence} follows {before.sequence}. That is no gap: it replaces what lay between."
+        )
+        low, high = before.files[0].name, manifest.files[0].name
+        for name in sorted(name for name in self._unlisted if low < name < high):
+            self._unlisted.remove(name)
+            self._verdict.notes.append(f"{name} has no manifest, and was replaced by {high}: skip it.")
+
+    def _file_fault(self, listed: _Listed) -> str | None:
+        try:
+            path = self._inside(listed.name)
+            if (size := path.stat().st_size) != listed.size:
+                raise _Fault(f"has {size:,} bytes, and its manifest says {listed.size:,}.")
+            with path.open("rb") as content:
+                if hashlib.file_digest(content, "sha256").hexdigest() != listed.sha256.lower():
+                    raise _Fault("differs from its checksum.")
+        except OSError as error:
+            return f"{listed.name} cannot be read: {error.strerror}."
+        except _Fault as fault:
+            return f"{listed.name} {fault}"
+        return None
+
+    def _inside(self, name: str) -> Path:
+        if re.search(r"[/\\\x00-\x1f]", name) or name in ("", ".", ".."):
+            raise _Fault("is not a bare file name.")
+        if name not in self._names:
+            raise _Fault("is missing.")
+        path = self._folder / name
+        if not path.is_file() or path.resolve().parent != self._folder.resolve():
+            raise _Fault("is not a plain file of this folder.")
+        return path
+
+
+def _pattern(name: str) -> str:
+    """What the names of one feed's files have in common."""
+    return re.sub(r"\d+", "0", name)

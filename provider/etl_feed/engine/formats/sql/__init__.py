@@ -1,0 +1,1 @@
+"""SQL scripts, with a module for each dialect."""

@@ -1,0 +1,160 @@
+"""Delivery: the file, then its manifest, then the mail, and only then the watermark."""
+
+import hashlib
+import json
+
+from etl_feed.engine.ledger import deliveries
+from etl_feed.engine.ledger.deliveries import Delivery
+from etl_feed.engine.ledger.runs import get_run, update_run
+from etl_feed.engine.ledger.watermarks import note_unsent
+from etl_feed.engine.model.errors import NameTaken, PermanentError
+from etl_feed.engine.model.records import StoredFile
+from etl_feed.engine.parcel.files import NewFile, is_intact, locate
+from etl_feed.engine.run.packing import missing_file, needs_packing, scanned_export
+from etl_feed.engine.run.publishing import BytesGone, DeadEnd, Publisher, remove_temporaries
+from etl_feed.engine.run.window import iso
+from etl_feed.engine.run.work import Work
+
+MANIFEST_VERSION = 1
+
+
+def deliver(work: Work) -> None:
+    session = work.session
+    settle(work)
+    if session.run.delivered_at:
+        return
+    export = scanned_export(work)
+    if export.file is None:
+        with session.fenced() as ledger:
+            deliveries.complete(ledger, session.run, None)
+        work.log.note("Nothing to deliver, and send_empty is off")
+        return
+    parcel = session.run.parcel if needs_packing(work, export) else export.file
+    if parcel is None:
+        raise PermanentError("The file has not been zipped or encrypted as the feed asks. Run the step zip first.")
+    if not locate(parcel).exists():
+        raise missing_file(export, parcel)
+    _send(work, _new_delivery(work, parcel))
+
+
+def settle(work: Work) -> None:
+    """Finish what earlier attempts left open, in order, so that no new file can overtake an old one."""
+    session, stream_id = work.session, work.session.run.stream_id
+    if work.feed.sftp_conn_id and deliveries.temporaries(session.ledger, stream_id):
+        with work.remote_folder() as folder:
+            remove_temporaries(work, folder)
+    for delivery in deliveries.find_deliveries(session.ledger, stream_id, "stage <> 'done' ORDER BY sequence"):
+        try:
+            _send(work, delivery)
+        except NameTaken as taken:  # only a resend waits for a name, which a new to_file would not change
+            raise PermanentError(
+                f"The resend is not finished. Sequence {delivery.sequence} of "
+                f"{deliveries.next_sequence(session.ledger, stream_id) - 1} has to wait: {taken.cause} "
+                "Have the tenant collect it, and then `run` the tenant, which goes on with the resend before all else."
+            ) from None
+        except DeadEnd as loss:
+            if delivery.state == "delivered":
+                raise PermanentError(
+                    f"The resend cannot go on with sequence {delivery.sequence}: {loss} Restore it, or run "
+                    f"`airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} --all`."
+                ) from None
+            owner = get_run(session.ledger, delivery.run_id)
+            with session.fenced() as ledger:
+                deliveries.give_up(ledger, owner, delivery)
+            cover = "The next incremental file covers its rows." if owner.moves_watermark else "Repeat its run."
+            work.note(f"Sequence {delivery.sequence} may or may not have arrived, and {loss.reason}. {cover}")
+
+
+def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
+    ledger, run = work.session.ledger, work.session.run
+    assert run.export
+    sequence, previous = (
+        deliveries.next_sequence(ledger, run.stream_id),
+        deliveries.last_delivery(ledger, run.stream_id),
+    )
+    manifest = {
+        "version": MANIFEST_VERSION,
+        "feed": run.feed,
+        "tenant": run.tenant,
+        "sequence": sequence,
+        "previous": previous.manifest_name if previous else None,
+        "window": {"start": iso(run.window_start), "end": iso(run.window_end), "kind": run.window_kind},
+        "files": [{"name": parcel.name, "size": parcel.size, "sha256": parcel.sha256}],
+        "tables": [table.for_tenant() for table in run.export.tables],
+    }
+    return Delivery(
+        stream_id=run.stream_id,
+        sequence=sequence,
+        run_id=run.id,
+        state="new",
+        stage="queued",
+        file=parcel,
+        manifest=json.dumps(manifest, indent=2) + "\n",
+    )
+
+
+def _send(work: Work, delivery: Delivery) -> None:
+    session, feed = work.session, work.feed
+    again = delivery.state != "new"
+    if feed.sftp_conn_id and delivery.stage != "manifest_sent":
+        with work.remote_folder() as folder:
+            try:
+                Publisher(work, folder, delivery).publish()
+            finally:
+                work.notes += folder.notes
+    if feed.email_file:
+        _mail(work, delivery)
+    if feed.local_only:
+        _hand_over_locally(work, delivery)
+    with session.fenced() as ledger:
+        if delivery.state == "delivered":
+            deliveries.advance(ledger, delivery, "done")
+        else:
+            owner = get_run(ledger, delivery.run_id)
+            deliveries.complete(ledger, owner, delivery)
+            if feed.local_only and owner.moves_watermark:
+                note_unsent(ledger, delivery.stream_id, delivery.sequence)
+            if owner.id != session.run.id:
+                update_run(ledger, owner.id, message=f"{owner.message} Run {session.run.id} finished its delivery.")
+    work.log.note(f"Delivered {delivery.file.name} as sequence {delivery.sequence}{' (made earlier)' if again else ''}")
+
+
+def _announce(work: Work, delivery: Delivery) -> None:
+    with work.session.fenced() as ledger:
+        deliveries.advance(ledger, delivery, "announced" if delivery.stage == "queued" else delivery.stage)
+
+
+def _hand_over_locally(work: Work, delivery: Delivery) -> None:
+    """The manifest beside the file tells whoever collects it that it passed."""
+    if not is_intact(delivery.file):
+        raise BytesGone(delivery.file)
+    _announce(work, delivery)
+    if work.feed.manifest:
+        with NewFile(work.folders.work_file("manifest")) as file:
+            file.write(delivery.manifest.encode())
+            file.keep_as(delivery.file.path.with_name(delivery.manifest_name))
+
+
+def _mail(work: Work, delivery: Delivery) -> None:
+    feed, file = work.feed, delivery.file
+    problem: PermanentError | None = None
+    content = b""
+    if file.size > feed.max_mail_size:
+        problem = PermanentError(
+            f"{file.name} has {file.size:,} bytes, and max_mail_size is {feed.max_mail_size:,}. "
+            f"Raise max_mail_size{'' if feed.zip or feed.format == 'csv' else ', set `zip: true`'}, or deliver by SFTP."
+        )
+    elif not locate(file).is_file() or hashlib.sha256(content := locate(file).read_bytes()).hexdigest() != file.sha256:
+        problem = BytesGone(file)
+    if problem and not feed.sftp_conn_id:
+        raise problem
+    if problem:
+        work.note(f"{file.name} went by SFTP only: it is {'gone' if isinstance(problem, BytesGone) else 'too large'}.")
+        return
+    _announce(work, delivery)
+    work.mailer().send(
+        feed.email,
+        f"{feed.feed} for {feed.tenant}: delivery {delivery.sequence}",
+        f"{file.name} is attached. Load deliveries in the order of their numbers.\nSHA-256: {file.sha256}\n",
+        [(file.name, content), *([(delivery.manifest_name, delivery.manifest.encode())] if feed.manifest else [])],
+    )

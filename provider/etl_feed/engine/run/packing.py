@@ -1,0 +1,103 @@
+"""Between export and delivery: the scan, and then zipping and encrypting."""
+
+from etl_feed.engine.database import BLOCK_SIZE
+from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.records import Export, StoredFile
+from etl_feed.engine.parcel.archive import packed_output
+from etl_feed.engine.parcel.files import NewFile, host_name, is_intact, locate
+from etl_feed.engine.run import runlog
+from etl_feed.engine.run.work import Work
+
+_WAY_OUT = "Nothing was sent. Run it again, or clear its task `generate`."
+
+
+def scan(work: Work) -> None:
+    export = _finished_export(work)
+    try:
+        if export.file:
+            _require_intact(export, export.file)
+        if work.feed.scan_log:
+            try:
+                runlog.scan(work.log.path, work.feed.keywords)
+            except PermanentError as finding:
+                raise PermanentError(f"{finding} {_WAY_OUT}") from None
+    except PermanentError:
+        work.session.update(scan_passed=False)
+        raise
+    work.log.info("Scan passed")
+    work.session.update(scan_passed=True)
+
+
+def pack(work: Work) -> None:
+    """The built-in export zips as it writes, which leaves only other jobs' files, and encryption, to do here."""
+    export, feed, earlier = scanned_export(work), work.feed, work.session.run.parcel
+    if export.file is None or not needs_packing(work, export) or (earlier and is_intact(earlier)):
+        return
+    parcel = export.file
+    if feed.zip and not export.zipped:
+        parcel = _zip(work, export, parcel)
+    if feed.pgp_public_key:
+        parcel = _encrypt(work, export, parcel, feed.pgp_public_key)
+    work.log.info(f"Packed as {parcel.name}, {parcel.size:,} bytes")
+    work.session.update(parcel=parcel)
+
+
+def needs_packing(work: Work, export: Export) -> bool:
+    return bool(work.feed.pgp_public_key) or (work.feed.zip and not export.zipped)
+
+
+def scanned_export(work: Work) -> Export:
+    export = _finished_export(work)
+    if work.session.run.scan_passed is None:
+        raise PermanentError("The file has not been scanned, so it may not leave. Run the step scan_log first.")
+    if not work.session.run.scan_passed:
+        raise PermanentError(f"The file failed its scan. {_WAY_OUT}")
+    return export
+
+
+def missing_file(export: Export, file: StoredFile) -> PermanentError:
+    where = "this worker" if export.host == host_name() else f"{host_name()}; it was written on {export.host}"
+    return PermanentError(
+        f"{file.path} is not on {where}. With `layout: steps`, export_location must be a folder that all workers "
+        f"share; without one, set `layout: compact`. {_WAY_OUT}"
+    )
+
+
+def _finished_export(work: Work) -> Export:
+    run = work.session.run
+    if run.export is None and run.job_file:
+        raise PermanentError("No step has seen the job end well. An EtlDoneSensor must pass between generate and here.")
+    if run.export is None:
+        raise PermanentError(f"This run has no finished export. {_WAY_OUT}")
+    return run.export
+
+
+def _require_intact(export: Export, file: StoredFile) -> None:
+    if not locate(file).exists():
+        raise missing_file(export, file)
+    if not is_intact(file):
+        raise PermanentError(f"{file.path} differs from the ledger's checksum: it changed after the export. {_WAY_OUT}")
+
+
+def _zip(work: Work, export: Export, plain: StoredFile) -> StoredFile:
+    if not locate(plain).exists():
+        raise missing_file(export, plain)
+    with NewFile(work.folders.work_file("zip")) as file:
+        with packed_output(file, plain.name) as output, locate(plain).open("rb") as content:
+            output.write(b"")
+            while block := content.read(BLOCK_SIZE):
+                work.cancellation.check()
+                output.write(block)
+        _require_intact(export, plain)
+        return file.keep_as(work.folders.file(plain.name, zipped=True))
+
+
+def _encrypt(work: Work, export: Export, clear: StoredFile, public_key: str) -> StoredFile:
+    from etl_feed.engine.parcel.encryption import encrypt
+
+    if not locate(clear).exists():
+        raise missing_file(export, clear)
+    with NewFile(work.folders.work_file("pgp")) as file:
+        encrypt(locate(clear), file.write, public_key, work.signing_key(), work.cancellation)
+        _require_intact(export, clear)
+        return file.keep_as(work.folders.file(f"{clear.name}.pgp"))

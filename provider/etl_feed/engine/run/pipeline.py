@@ -1,0 +1,257 @@
+"""One tenant's run, as the operators and the command line drive it: step by step, or all at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Literal
+
+from etl_feed.engine.commands.resend import resend
+from etl_feed.engine.commands.rewind import rewind
+from etl_feed.engine.database import Database
+from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.ledger import open_ledger, runs
+from etl_feed.engine.ledger.claim import claim_is_within_reach, take_claim
+from etl_feed.engine.ledger.runs import Holder, Purpose, Run
+from etl_feed.engine.ledger.session import Rival, Session
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import Connections
+from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
+from etl_feed.engine.run import done, opening, packing
+from etl_feed.engine.run.deliver import deliver
+from etl_feed.engine.run.generate import generate
+from etl_feed.engine.run.recording import recorded_step
+from etl_feed.engine.run.report import Outcome, outcome_of, report
+from etl_feed.engine.run.work import Access, Progress, Work
+
+LaterStep = Literal["generate", "wait_done", "scan_log", "zip", "deliver"]
+
+_LATER_STEPS: dict[LaterStep, Callable[[Work], None]] = {
+    "generate": generate,
+    "wait_done": done.wait_done,
+    "scan_log": packing.scan,
+    "zip": packing.pack,
+    "deliver": deliver,
+}
+
+
+@dataclass
+class Pipeline:
+    """Every method finds its run in the ledger, by the holder's DAG run. Expected failures are `EtlFeedError`s."""
+
+    feed: TenantFeed
+    connections: Connections
+    holder: Holder = field(default_factory=Holder)
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    progress: Progress | None = None
+
+    # A task for each step.
+
+    def preflight(self) -> None:
+        with self._work(_still_unclaimed) as work:
+            self._preflight(work)
+
+    def window(self) -> Run:
+        """Raises `ClaimBusy` with the run left in the queue: wait for `claim_is_within_reach`, and call again."""
+        with self._work(_still_unclaimed) as work:
+            self._window(work)
+            return work.session.run
+
+    def step(self, name: LaterStep) -> Outcome:
+        """Does nothing once the run is delivered, and resumes a failed run if nothing was delivered since."""
+        with self._work(_opened, rival="wait" if name in ("generate", "wait_done") else "evict") as work:
+            run = work.session.run
+            if not run.delivered_at and not run.holds_claim:
+                take_claim(work.session.ledger, run, replace(self.holder, force_restart=False), wait_in_queue=False)
+                work.session.refresh()
+            self._later_step(work, name)
+            return outcome_of(work.session.ledger, work.session.run)
+
+    def report(self, cause: str | None = None) -> Outcome:
+        """`cause` explains a failure that no step lived to record."""
+        with self._work(lambda run: run) as work:
+            report(work, cause=cause)
+            return outcome_of(work.session.ledger, work.session.run)
+
+    # Questions that take no lock, for sensors, triggers and the roll-up.
+
+    def claim_is_within_reach(self) -> bool:
+        """Asking keeps the run's place in the queue, for two minutes."""
+        with self._ledger() as ledger:
+            run = self._own_run(ledger)
+            return run is None or claim_is_within_reach(ledger, run, self.holder)
+
+    def etl_is_pending(self, since: datetime | None = None) -> bool:
+        """Whether the DONE check says to wait. Asking keeps this DAG run's own claim alive."""
+        return self._done_state(since)[0] == done.Done.WAIT
+
+    def check_done(self, since: datetime | None = None) -> bool:
+        """False to wait, true once the ETL ended well; raises if it crashed or failed.
+
+        In a DAG run that has no run of its own, it looks at the newest ETL from `since` on. A backfill does not count,
+        nor does a run that leaves an incremental feed's watermark alone.
+        """
+        state, run, is_own = self._done_state(since)
+        if state == done.Done.WAIT or run is None:
+            return False
+        if is_own:
+            self.step("wait_done")
+        else:
+            done.accept(state, run)
+        return True
+
+    def outcome(self, ledger: Database) -> Outcome | None:
+        run = self._own_run(ledger)
+        return outcome_of(ledger, run) if run else None
+
+    # One process for all.
+
+    def run(self, *, last_attempt: bool = True) -> Outcome:
+        """All steps. An expected failure is returned in the outcome, but a DAG run gets `ClaimBusy` as for `window`."""
+        step = "preflight"
+        try:
+            with self._work(self._resumable, rival="wait", single_process=True) as work:
+                try:
+                    self._run_steps(work, last_attempt)
+                finally:
+                    step = work.session.run.step or step
+                return outcome_of(work.session.ledger, work.session.run)
+        except EtlFeedError as error:
+            if isinstance(error, ClaimBusy) and self.holder.dag_id:
+                raise
+            return Outcome(tenant=self.feed.tenant, ok=False, step=step, message=str(error), error=error)
+
+    def resend(self, first_sequence: int) -> str:
+        return self._repair("resend", lambda work: resend(work, first_sequence))
+
+    def rewind(self, to: datetime | None, *, take_over: bool = False) -> str:
+        """To a moment, or with None to the beginning."""
+        return self._repair("rewind", lambda work: rewind(work, to, take_over=take_over))
+
+    def _run_steps(self, work: Work, last_attempt: bool) -> None:
+        session, run = work.session, work.session.run
+        if session.waited and run.status == "ERROR":
+            raise EtlFeedError(f"An earlier attempt was still running, and then failed: {run.message}")
+        try:
+            if not run.delivered_at:
+                if not run.queued:
+                    runs.reopen_run(session.ledger, run.id)
+                    session.refresh()
+                    self._preflight(work)
+                self._window(work)
+            for name in _LATER_STEPS:
+                self._later_step(work, name)
+        except ClaimBusy:
+            self._leave_unless_queued(work)
+            raise
+        except BaseException as error:
+            with suppress(EtlFeedError):
+                if session.recover():
+                    report(work, final=last_attempt or isinstance(error, PermanentError))
+            raise
+        report(work)
+
+    def _repair(self, purpose: Purpose, action: Callable[[Work], str]) -> str:
+        with self._work(lambda run: None, single_process=True, purpose=purpose) as work:
+            session = work.session
+            try:
+                with recorded_step(session, purpose, work.notes):
+                    opening.claim(work, self.holder)
+                    message = action(work)
+            except ClaimBusy:
+                self._leave_unless_queued(work)
+                raise
+            except EtlFeedError as error:
+                with suppress(EtlFeedError):
+                    session.close_run(ok=False, message=str(error))
+                raise
+            session.close_run(ok=True, message=message)
+            return message
+
+    def _leave_unless_queued(self, work: Work) -> None:
+        """A refused command never ran, and must not stand in the ledger as the tenant's newest run."""
+        if not self.holder.dag_id:
+            work.session.ledger.execute("DELETE FROM etl_feed.run WHERE id = %s", [work.session.run.id])
+            work.log.path.unlink(missing_ok=True)
+
+    def _recorded(self, work: Work, name: str) -> AbstractContextManager[None]:
+        if self.progress:
+            self.progress(name, 0, 0, "rows")
+        return recorded_step(work.session, name, work.notes, lambda: work.log)
+
+    def _preflight(self, work: Work) -> None:
+        with self._recorded(work, "preflight"):
+            opening.preflight(work, self.holder)
+
+    def _window(self, work: Work) -> None:
+        with self._recorded(work, "window"):
+            opening.open_window(work, self.holder)
+
+    def _later_step(self, work: Work, name: LaterStep) -> None:
+        if not work.session.run.delivered_at:
+            with self._recorded(work, name):
+                _LATER_STEPS[name](work)
+
+    def _done_state(self, since: datetime | None) -> tuple[done.Done, Run | None, bool]:
+        with self._ledger() as ledger:
+            own = self._own_run(ledger)
+            newest = """stream_id = %s AND etl_started_at >= coalesce(%s, '-infinity'::timestamptz)
+                        AND window_kind <> 'backfill' AND (moves_watermark OR NOT %s)
+                        ORDER BY etl_started_at DESC LIMIT 1"""
+            stream_id = runs.find_stream(ledger, self.feed.feed, self.feed.tenant)
+            run = own or next(iter(runs.find_runs(ledger, newest, stream_id, since, self.feed.incremental)), None)
+            if run is None:
+                return done.Done.WAIT, None, False
+            state = done.done_state(Access(self.feed, self.connections, self.cancellation), ledger, run)
+            if own and own.holds_claim and own.job_file and state == done.Done.WAIT:
+                runs.update_run(ledger, own.id, step="wait_done", message="Waiting for the job.")
+            return state, run, own is not None
+
+    def _resumable(self, run: Run | None) -> Run | None:
+        is_retry = run is not None and run.series == self.holder.series
+        return run if run and is_retry and (run.delivered_at or not run.outdated) else None
+
+    def _ledger(self) -> Database:
+        return open_ledger(self.connections, self.feed.ledger_conn_id)
+
+    def _own_run(self, ledger: Database) -> Run | None:
+        return runs.run_of(ledger, runs.find_stream(ledger, self.feed.feed, self.feed.tenant), self.holder)
+
+    @contextmanager
+    def _work(
+        self,
+        reuse: Callable[[Run | None], Run | None],
+        *,
+        rival: Rival = "evict",
+        single_process: bool = False,
+        purpose: Purpose = "feed",
+    ) -> Iterator[Work]:
+        """Enter this DAG run's newest run if `reuse` returns it, or else a new one."""
+        feed = self.feed
+        with self._ledger() as ledger:
+            if run := reuse(self._own_run(ledger)):
+                run_id = run.id
+            else:
+                run_id = runs.create_run(
+                    ledger,
+                    runs.ensure_stream(ledger, feed.feed, feed.tenant),
+                    self.holder,
+                    purpose=purpose,
+                    single_process=single_process,
+                    hang_after=feed.hang_after,
+                    layer=feed.layer,
+                )
+            keywords = self.connections.postgres(feed.ledger_conn_id)
+            ledger.limit_waiting(feed.query_timeout, self.cancellation)
+            with Session.enter(ledger, keywords, self.cancellation, run_id, rival) as session:
+                yield Work(feed, self.connections, self.cancellation, session, self.progress)
+
+
+def _still_unclaimed(run: Run | None) -> Run | None:
+    return run if run and run.status == "RUNNING" and run.claimed_at is None else None
+
+
+def _opened(run: Run | None) -> Run:
+    if run is None or run.claimed_at is None or run.window_kind is None:
+        raise PermanentError("This DAG run has opened no run for the tenant. Clear the task `window`, or add one.")
+    return run

@@ -1,0 +1,101 @@
+"""What every step has at hand."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.ledger.deliveries import next_sequence
+from etl_feed.engine.ledger.session import Session
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import Connections, Mailer, RemoteFolder, SigningKey
+from etl_feed.engine.parcel.files import Folders, timestamp
+from etl_feed.engine.run.runlog import RunLog
+from etl_feed.engine.source.snapshot import open_source
+
+# What is being done, how much of it so far, the total (an estimate, or 0), and the unit. Called from any thread.
+Progress = Callable[[str, int, int, Literal["rows", "bytes"]], None]
+
+
+@dataclass
+class Access:
+    """One tenant's connections, outside any run."""
+
+    feed: TenantFeed
+    connections: Connections
+    cancellation: Cancellation
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(self.feed)
+
+    def mailer(self) -> Mailer:
+        return self.connections.mailer(self.feed.smtp_conn_id or "smtp_default")
+
+    def signing_key(self) -> SigningKey | None:
+        conn_id = self.feed.pgp_signing_conn_id
+        return self.connections.signing_key(conn_id) if conn_id else None
+
+    @contextmanager
+    def source(self, wanted: int = 1) -> Iterator[tuple[Database, int]]:
+        """The source, and how many of the `wanted` connections to it we may have, this one included."""
+        feed = self.feed
+        keywords = self.connections.postgres(feed.source_conn_id)
+        label = f"the source (connection {feed.source_conn_id})"
+        with (
+            self._slots(f"source {feed.source_conn_id}", feed.max_source_connections, wanted) as granted,
+            open_source(label, keywords, feed.lock_timeout, self.cancellation) as source,
+        ):
+            source.limit_waiting(feed.query_timeout)
+            yield source, granted
+
+    @contextmanager
+    def remote_folder(self) -> Iterator[RemoteFolder]:
+        feed = self.feed
+        assert feed.sftp_conn_id
+        assert feed.remote_dir
+        server = self.connections.server(feed.sftp_conn_id)
+        with (
+            self._slots(f"sftp {server.address}", feed.max_sftp_connections, 1),
+            server.folder(feed.remote_dir, feed.sftp_timeout, self.cancellation) as folder,
+        ):
+            yield folder
+
+    @contextmanager
+    def _slots(self, resource: str, limit: int, wanted: int) -> Iterator[int]:
+        yield wanted
+
+
+@dataclass
+class Work(Access):
+    """The same, inside a run."""
+
+    session: Session
+    progress: Progress | None = None
+    notes: list[str] = field(default_factory=list)  # for the present step's audit row
+
+    @property
+    def log(self) -> RunLog:
+        run = self.session.run
+        return RunLog(run.log_path or self.folders.log(run.started_at), self.feed.tenant)
+
+    def note(self, text: str) -> None:
+        """For the audit, and for the log that the tenant may read."""
+        self.notes.append(text)
+        self.log.note(text)
+
+    def file_name(self) -> str:
+        run = self.session.run
+        return self.feed.to_file.format(
+            feed=self.feed.feed,
+            tenant=self.feed.tenant,
+            timestamp=timestamp(run.claimed_at or run.started_at),
+            sequence=next_sequence(self.session.ledger, run.stream_id),
+        )
+
+    @contextmanager
+    def _slots(self, resource: str, limit: int, wanted: int) -> Iterator[int]:
+        with self.session.slots(resource, limit, wanted) as granted:
+            yield granted

@@ -1,6 +1,0 @@
-"""Proposing a feed from a live database, for `init`."""
-
-from etl_feed.engine.scaffold.proposal import Proposal, propose
-from etl_feed.engine.scaffold.text import feed_file_text
-
-__all__ = ["Proposal", "feed_file_text", "propose"]
