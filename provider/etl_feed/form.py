@@ -25,6 +25,7 @@ def override_params(tenants: Sequence[str] = ()) -> dict[str, Param]:
         "db_type": {"examples": list(get_args(get_args(DbType)[0]))},
         "tenants": {"type": ["null", "array", "string"], **({"examples": list(tenants)} if tenants else {})},
         "force_restart": {"type": "boolean", "default": False},
+        "accept": {"type": "boolean", "default": False},
     }
     return {
         name: Param(

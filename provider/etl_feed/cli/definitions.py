@@ -78,6 +78,7 @@ COMMANDS = (
         ],
         *(_FEED_FILE, _TENANTS, _JOBS, _FORCE_RESTART, _VERBOSE),
         _switch("--dry-run", "Show the window and the row counts, and change nothing"),
+        _switch("--accept", "Go on although an earlier run stopped and asked for this"),
         _flag("--start-date", "Send rows whose cursor is at or after this", metavar="DATE"),
         _flag("--end-date", "Send rows whose cursor is before this", metavar="DATE"),
         _flag("--incremental", "Send only what has changed, or all rows", action=BooleanOptionalAction),

@@ -71,6 +71,7 @@ def test_false_is_an_override_and_a_blank_is_not():
     run = parse_overrides({"zip": "false", "incremental": "", "force_restart": None, "tenants": None})
     part = feed(zip=True, incremental=True).for_tenant("acme", run)
     assert (part.zip, part.incremental, run.force_restart) == (False, True, False)
+    assert (part.accept, feed().for_tenant("acme", parse_overrides({"accept": "yes"})).accept) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ class TenantFeed(Settings):
     dates_overridden: bool = False  # this run alone was given a date
     incremental_overridden: bool = False  # this run's `incremental` differs from the feed's
     dialect_overridden: bool = False  # this run's db_type or delimiter differs from the feed's
+    accept: bool = False  # a person lets this run go on where it would stop and ask
 
     @property
     def usually_incremental(self) -> bool:
@@ -119,7 +120,8 @@ class Feed(Settings):
         entry = next((entry for entry in self.tenants if entry.id == tenant), None)
         if entry is None:
             raise self._no_such_tenant(tenant)
-        changes = overrides.model_dump(exclude_none=True, exclude={"tenants", "force_restart"}) if overrides else {}
+        overrides = overrides or Overrides()
+        changes = overrides.model_dump(exclude_none=True, exclude={"tenants", "force_restart", "accept"})
         usual = self._settings_for(entry)
         settings = _overlay(usual, changes)
         problems = list(conflicts(settings, self.name, tenant))
@@ -143,6 +145,7 @@ class Feed(Settings):
             dates_overridden="start_date" in changes or "end_date" in changes,
             incremental_overridden=settings.incremental != usual.incremental,
             dialect_overridden=dialect_overridden,
+            accept=overrides.accept,
         )
         return TenantFeed.model_validate(values)
 

@@ -51,6 +51,11 @@ class Overrides(Model):
     force_restart: bool = Field(
         default=False, title="Force restart", description="Take the claim from a run that still seems to be alive."
     )
+    accept: bool = Field(
+        default=False,
+        title="Accept",
+        description="Go on although an earlier run stopped and asked for this, such as after a change of `value`.",
+    )
 
     @classmethod
     def _unknown_key(cls, key: str) -> str:
