@@ -14,6 +14,7 @@ from etl_feed.engine.model.errors import EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import Shape
 from etl_feed.engine.model.sqltext import all_of, array, identifier, literal
 from etl_feed.engine.source.catalog import Relation, SourceColumn, find_relation, match_name, suggestion
+from etl_feed.engine.source.secret_columns import secret_columns
 from etl_feed.engine.source.types import SourceType, resolve_types
 from etl_feed.engine.sync.drift import follow_drift
 
@@ -138,6 +139,7 @@ class TablePlanner:
             asked_for={*listed, *expressions, *key},
             ruled_out={*excluded, *(once_sent - set(listed) if listed else ())},
             shape=shape,
+            find_secrets=lambda new: secret_columns(self._source, relation, new, scope=scope),
         )
         sent = [column.name for column in target.columns]
         return TablePlan(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from etl_feed.engine.feed import Table, TenantFeed
@@ -10,6 +10,7 @@ from etl_feed.engine.formats.base import Format
 from etl_feed.engine.model.columns import Column, Target
 from etl_feed.engine.model.errors import PermanentError, raise_all
 from etl_feed.engine.model.records import Shape
+from etl_feed.engine.model.sqltext import identifier
 
 
 def follow_drift(
@@ -22,6 +23,7 @@ def follow_drift(
     asked_for: Collection[str],
     ruled_out: Collection[str],
     shape: Shape | None,
+    find_secrets: Callable[[list[str]], Mapping[str, str]],
 ) -> tuple[Target, Shape]:
     """The table as this file sends it, and the receiver's shape once the file is loaded.
 
@@ -40,6 +42,7 @@ def follow_drift(
         if _spelling(was := shape.key_types.get(column.name, column.pg_type)) != _spelling(column.pg_type)
     ]
     left_out = new if feed.on_schema_change != "add" else []
+    problems += [_secret(table, *found) for found in find_secrets([n for n in new if n not in left_out]).items()]
 
     old_types = shape.types.get(file_format.name, {})
     columns, widened = [], []
@@ -115,6 +118,13 @@ def _refusals(
             for name in dropped
         ]
     return problems
+
+
+def _secret(table: Table, column: str, reason: str) -> str:
+    return (
+        f"Table {table.name} has a new column {column}, which looks secret ({reason}). List it under `exclude`; or, "
+        f"to send it, name it under `expressions` ({json.dumps({column: identifier(column)}, ensure_ascii=False)})."
+    )
 
 
 def _can_keep(file_format: Format, target: Target, column: Column, old_type: str) -> bool:
