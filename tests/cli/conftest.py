@@ -83,6 +83,15 @@ def rig(rig, sshd):
     return rig
 
 
+@pytest.fixture
+def init(cli, rig, tmp_path):
+    def call(*flags, name="shop.yaml", status=0):
+        where = ["--source-conn-id", "source", "--ledger-conn-id", "ledger", "--db-type", "postgres"]
+        return cli("init", tmp_path / name, *where, "--export-location", rig.exports, *flags, status=status)
+
+    return call
+
+
 class Gate:
     """Holds acme's export inside its query, until it is opened."""
 

@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 from etl_feed.engine.feed import load_feed
 
 SHOP = """
@@ -28,15 +26,6 @@ SHOP = """
     INSERT INTO old.event VALUES (1, 1), (2, 2);
     INSERT INTO diary VALUES (1, 1);
 """
-
-
-@pytest.fixture
-def init(cli, rig, tmp_path):
-    def call(*flags, name="shop.yaml", status=0):
-        where = ["--source-conn-id", "source", "--ledger-conn-id", "ledger", "--db-type", "postgres"]
-        return cli("init", tmp_path / name, *where, "--export-location", rig.exports, *flags, status=status)
-
-    return call
 
 
 def test_the_file_runs_unedited_and_gives_a_tenant_only_its_rows(cli, rig, init, tmp_path):
@@ -122,3 +111,68 @@ def test_refusals_write_nothing(rig, init, tmp_path):
     (tmp_path / "shop.yaml").write_text("mine")
     assert "exists" in init(status=2).err
     assert (tmp_path / "shop.yaml").read_text() == "mine"
+
+
+def test_tenants_are_named_after_their_slug_or_name(rig, init, tmp_path):
+    rig.source.execute(
+        """CREATE TABLE tenants (id int PRIMARY KEY, name text, slug text);
+           INSERT INTO tenants VALUES (1, 'Acme Inc.', 'acme'), (2, 'Café Müller', ''), (3, 'ACME', NULL),
+                                      (4, '東京', NULL), (5, '3M', NULL)"""
+    )
+    assert init("--output", "json", name="undeclared.yaml").json["tenants"] == ["acme", "cafe_muller"]
+    rig.source.execute("ALTER TABLE item ADD FOREIGN KEY (tenant_id) REFERENCES tenants")
+    init()
+    ids = [(tenant.id, tenant.value) for tenant in load_feed(tmp_path / "shop.yaml").tenants]
+    assert ids == [("acme", "1"), ("cafe_muller", "2"), ("acme_2", "3"), ("tenant_4", "4"), ("tenant_3m", "5")]
+
+
+def test_two_spellings_of_a_value_are_one_tenant(cli, rig, init, tmp_path):
+    rig.source.execute(
+        """CREATE EXTENSION citext; DROP TABLE item;
+           CREATE TABLE a (tenant citext PRIMARY KEY); INSERT INTO a VALUES ('Acme');
+           CREATE TABLE b (tenant citext PRIMARY KEY); INSERT INTO b VALUES ('ACME'), ('globex')"""
+    )
+    assert init("--output", "json").json["tenants"] == ["acme", "globex"]
+    cli("run", tmp_path / "shop.yaml")
+
+
+def test_only_a_stamp_of_the_whole_row_is_a_cursor(rig, init, tmp_path):
+    stamps = ["updatedAt", "last_update", "date_modified", "write_date", "LastModifiedUtc"]
+    others = "created_at timestamptz, password_changed_at timestamptz, exchange_date date, next_update timestamptz"
+    rig.source.execute(f"DROP TABLE item; CREATE TABLE unstamped ({others})")
+    for number, stamp in enumerate(stamps):
+        rig.source.execute(f'CREATE TABLE t{number} ({others}, "{stamp}" timestamp)')
+    init()
+    assert [table.cursor for table in load_feed(tmp_path / "shop.yaml").tables] == [*stamps, None]
+
+
+def test_it_says_when_a_tenants_rows_point_to_rows_with_no_tenant(rig, init):
+    rig.source.execute(
+        """CREATE TABLE category (id int PRIMARY KEY, tenant_id int, parent int REFERENCES category);
+           INSERT INTO category VALUES (1, NULL, NULL), (2, NULL, 1), (3, 1, NULL);
+           ALTER TABLE item ADD category_id int DEFAULT 3 REFERENCES category"""
+    )
+    assert "NULL" not in init(name="before.yaml").out
+    rig.source.execute("UPDATE item SET category_id = 1 WHERE id = 1")
+    [note] = [line for line in init().out.splitlines() if "no tenant (NULL)" in line]
+    assert note.endswith(": public.item.category_id to public.category.")
+
+
+def test_tables_that_would_not_run_or_would_go_to_the_wrong_tenant_are_left_out(cli, rig, init, tmp_path):
+    reader = rig.source.as_new_role()
+    rig.source.execute(
+        f"""CREATE TABLE company (id int PRIMARY KEY); INSERT INTO company VALUES (1), (2);
+            ALTER TABLE item ADD FOREIGN KEY (tenant_id) REFERENCES company;
+            CREATE TABLE building (id int PRIMARY KEY, tenant_id int REFERENCES company);
+            CREATE TABLE renter (id int PRIMARY KEY);
+            CREATE TABLE lease (id int PRIMARY KEY, tenant_id int REFERENCES renter);
+            CREATE TABLE azure (id int PRIMARY KEY, tenant_id uuid);
+            CREATE TABLE guarded (id int PRIMARY KEY, tenant_id int, note text);
+            ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
+            GRANT SELECT ON ALL TABLES IN SCHEMA public TO {reader.user}"""
+    )
+    rig.connect("source", reader.airflow_connection())
+    said = init().out
+    assert "means something else: public.azure, public.lease." in said
+    assert "lacks BYPASSRLS: public.guarded." in said
+    cli("run", tmp_path / "shop.yaml")

@@ -69,5 +69,6 @@ def init(args: Namespace, console: Console) -> bool:
         tenant_column=proposal.tenant_column,
         tenants=tenants,
         tables=[table.settings["name"] for table in proposal.tables],
+        withheld=proposal.withheld,
         notes=proposal.notes,
     )

@@ -36,7 +36,8 @@ class Ownership:
 
     def __init__(self, relations: Sequence[Relation], tenant_column: str, keywords: Collection[str]) -> None:
         self._column, self._keywords = tenant_column, keywords
-        self._edges = list(_edges(relations))
+        self._all_edges = list(_edges(relations))
+        self._edges = [edge for edge in self._all_edges if edge.parent is not edge.child]
         self.scopes = {relation.oid: Scope(None) for relation in relations if tenant_column in relation.columns}
         self.register = self._find_register()
         if self.register and self.register[0].oid not in self.scopes:
@@ -57,6 +58,26 @@ class Ownership:
         if scope:
             edges = [edge for edge in edges if edge != scope.owner and not self.scopes[edge.parent.oid].by_reference]
         return sorted({edge.parent.name for edge in edges})
+
+    def pointers_to_nobodys_rows(self) -> Iterator[tuple[str, str]]:
+        """Each foreign key to a table whose rows may lack a tenant, and a query for whether it leads to such a row."""
+        for edge in self._all_edges:
+            scope, empty = self.scopes.get(edge.child.oid), self._may_lack_tenant_in(edge.parent)
+            if scope and empty and edge != scope.owner:
+                pairs = zip(edge.columns, edge.parent_columns, strict=True)
+                tests = [f"c.{identifier(ours)} = p.{identifier(theirs)}" for ours, theirs in pairs]
+                tests += [f"c.{identifier(name)} IS NOT NULL" for name in self._may_lack_tenant_in(edge.child)]
+                tests.append(f"({' OR '.join(f'p.{identifier(name)} IS NULL' for name in empty)})")
+                yield (
+                    f"{edge.child}.{'+'.join(edge.columns)} to {edge.parent}",
+                    f"SELECT EXISTS (SELECT FROM {edge.child.sql} c, {edge.parent.sql} p WHERE {' AND '.join(tests)})",
+                )
+
+    def _may_lack_tenant_in(self, relation: Relation) -> list[str]:
+        """The columns that say whose a row is, and may be NULL."""
+        scope = self.scopes.get(relation.oid)
+        names = scope.owner.columns if scope and scope.owner else relation.columns.keys() & {self._column}
+        return [name for name in names if not relation.columns[name].not_null]
 
     def _find_register(self) -> tuple[Relation, str] | None:
         """The table and column that the tenant column points to."""
@@ -118,5 +139,5 @@ def _edges(relations: Sequence[Relation]) -> Iterator[Edge]:
     for child in relations:
         keys = [key for key in child.foreign_keys if set(key.columns) <= set(child.columns)]
         for key in sorted(keys, key=lambda key: child.columns[key.columns[0]].position):
-            if (parent := by_oid.get(key.parent_oid)) and parent is not child:
+            if parent := by_oid.get(key.parent_oid):
                 yield Edge(child, key.columns, parent, key.parent_columns)

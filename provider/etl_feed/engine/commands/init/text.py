@@ -9,7 +9,8 @@ from typing import Any
 
 import yaml
 
-from etl_feed.engine.commands.init.proposal import Proposal, ProposedTable
+from etl_feed.engine.commands.init.proposal import Proposal
+from etl_feed.engine.commands.init.tables import ProposedTable
 
 _TEMPLATE = """\
 # Read this through, then try it with `airflow etl-feed check` and `airflow etl-feed run --dry-run`.
@@ -34,7 +35,7 @@ tables:
 {tables}
 
 # To deliver, replace `local_only: true` with the like of `sftp_conn_id: acme_sftp, remote_dir: /inbox`.
-# If it has run before that, `check` says how to send what stayed here.
+# Each tenant needs a folder of its own. If it has run before that, `check` says how to send what stayed here.
 tenants:
 {tenants}
 """
@@ -42,15 +43,17 @@ _UNDECIDED = (
     "Nothing says whose the rows of the next tables are. Take in those that every tenant may see whole. "
     "For the others, replace `shared` with a `where` that holds :tenant."
 )
+_SECRET = "The next tables cannot be sent without a column that looks secret, such as their key."
 
 
 def feed_file_text(
     proposal: Proposal, *, name: str, source_conn_id: str, ledger_conn_id: str, export_location: Path, db_type: str
 ) -> str:
     tables = [line for table in proposal.tables for line in _entry(table)]
-    if proposal.undecided:
-        tables += ["", *_comment(_UNDECIDED, "  ")]
-        tables += [f"  # {line[2:]}" for table in proposal.undecided for line in _entry(table)]
+    for heading, left_out in ((_UNDECIDED, proposal.undecided), (_SECRET, proposal.secret)):
+        if left_out:
+            tables += ["", *_comment(heading, "  ")]
+            tables += [f"  # {line[2:]}" for table in left_out for line in _entry(table)]
     tenants = [f"id: {_scalar(tenant)}, value: {_scalar(value)}" for tenant, value in proposal.tenants.items()]
     column = proposal.tenant_column
     return _TEMPLATE.format(
