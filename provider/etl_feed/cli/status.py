@@ -8,6 +8,7 @@ from etl_feed.cli.console import Console, columns, counted, some_of
 from etl_feed.cli.selection import select
 from etl_feed.engine.commands.status import Expected, Health, assess, span
 from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.ledger.schema import has_tables, migrate
 from etl_feed.hooks import AirflowConnections
 
 _HEADINGS = ("TENANT", "STATUS", "STEP", "STARTED (UTC)", "TOOK", "ROWS", "SEQUENCE", "WATERMARK", "REJECTS")
@@ -17,6 +18,8 @@ def status(args: Namespace, console: Console) -> bool:
     feed, tenants = select(args)
     expected = [Expected.of(feed, tenant.tenant, args.feed_file) for tenant in tenants]
     with open_ledger(AirflowConnections(), feed.ledger_conn_id, migrated=False) as ledger:
+        if has_tables(ledger):
+            migrate(ledger)
         found = assess(ledger, expected)
     troubled = [health for health in found if health.mend]
     console.say(columns([_HEADINGS, *map(_row, sorted(found, key=lambda health: health.mend is None))]))
@@ -52,6 +55,7 @@ def _as_json(health: Health) -> dict[str, Any]:
         "status": health.state,
         "message": health.message,
         "mend": health.mend,
+        "error_code": run and run.error_code,
         "run_id": run and run.id,
         **{
             name: getattr(run, name, None) for name in ("step", "started_at", "seconds", "rows", "dag_id", "dag_run_id")

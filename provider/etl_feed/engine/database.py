@@ -51,9 +51,10 @@ _CLASSES_THAT_QUOTE_VALUES = ("22", "23", "P0")
 
 
 class DatabaseError(EtlFeedError):
+    code = "database"  # or the SQLSTATE, if the server gave one
+
     def __init__(self, message: str, code: str | None = None, reason: str = "") -> None:
-        super().__init__(message)
-        self.code = code
+        super().__init__(message, code=code)
         self.reason = reason  # the server's own words, which may quote a value
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger.schema import pending_migrations
+from etl_feed.engine.ledger.schema import has_tables, pending_migrations
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.hooks import AirflowConnections
@@ -35,7 +35,3 @@ def reading(conn_id: str) -> Iterator[Database]:
             yield ledger
     finally:
         deadline.cancel()
-
-
-def has_tables(ledger: Database) -> bool:
-    return bool(ledger.value("SELECT to_regclass('etl_feed.run') IS NOT NULL"))

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from etl_feed.engine.commands.status import assess
+from etl_feed.engine.ledger.schema import has_tables
 from etl_feed.engine.model.errors import EtlFeedError
-from etl_feed.page.ledgers import has_tables, reading
+from etl_feed.page.ledgers import reading
 from etl_feed.page.tenants import STATES, Condition, Watched
 
 

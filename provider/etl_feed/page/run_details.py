@@ -8,7 +8,7 @@ from etl_feed.engine.commands.status import Expected
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.deliveries import Delivery, find_deliveries
 from etl_feed.engine.ledger.runs import Run, find_runs, now
-from etl_feed.page.ledgers import has_tables
+from etl_feed.engine.ledger.schema import has_tables
 
 REJECTS_SHOWN = 100
 

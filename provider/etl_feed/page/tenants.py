@@ -4,7 +4,8 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from etl_feed.engine.commands.status import Expected, Health, RunSummary, mend_run
+from etl_feed.engine.commands.repairs import Repair
+from etl_feed.engine.commands.status import Expected, Health, RunSummary, command_for, repair_of
 
 PROBLEMS = ("ERROR", "HANGS", "LATE")
 STATES = (*PROBLEMS, "RUNNING", "OK")  # in the order shown
@@ -45,26 +46,26 @@ class Condition:
             return check if watched.has_feed_file else "airflow dags list-import-errors"
         if self.health.state == "LATE" and watched.paused:
             return shlex.join(["airflow", "dags", "unpause", watched.dag_id])
-        return None if watched.is_job or not self.health.mend else self._runnable(self.health.mend)
+        return None if watched.is_job or not self.health.mend else self._command(self.health.repair)
 
     def mend_of(self, run: RunSummary) -> str:
-        return self._runnable(mend_run(self.watched.expected, run))
+        return self._command(repair_of(self.watched.expected, run))
 
     def has_made_up_for(self, run: RunSummary) -> bool:
-        """Whether a later good run has had the window of `run`. None makes up for a backfill or a run's own dates."""
+        """Whether a later good run has had the window of `run`. None makes up for a backfill or a one-off run."""
         last_good_at = self.health.last_good_at
         is_later = last_good_at is not None and last_good_at > (run.finished_at or run.started_at)
-        return is_later and run.kind in (None, self.watched.expected.window)
+        return is_later and not run.one_off and run.kind in (None, self.watched.expected.window)
 
     def mentions(self, words: str) -> bool:
         health = self.health
         text = f"{health.feed} {health.tenant} {self.message} {health.run.step if health.run else ''}".casefold()
         return all(word in text for word in words.casefold().split())
 
-    def _runnable(self, command: str) -> str:
-        """A feed that is written in Python has no file for our commands, but its DAG can do a plain run."""
+    def _command(self, repair: Repair | None) -> str:
+        """A feed that is written in Python has no file for our commands, but its DAG can do a run."""
         watched = self.watched
-        if watched.has_feed_file or shlex.split(command)[-2] != "--tenant":
-            return command
-        conf = json.dumps({"tenants": [watched.expected.tenant]})
+        if watched.has_feed_file or repair is None or repair.overrides is None:
+            return command_for(watched.expected, repair)
+        conf = json.dumps({"tenants": [watched.expected.tenant], **repair.overrides})
         return shlex.join(["airflow", "dags", "trigger", watched.dag_id, "--conf", conf])

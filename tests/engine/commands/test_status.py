@@ -122,11 +122,12 @@ def test_lateness(ledger, monkeypatch, now, settings, late):
         (LIVE, "run"),
         ({"step": "preflight"}, "run"),
         ({"step": "preflight", "backfill_start": "2025-01-01Z"}, "check"),
-        (
-            {"step": "preflight", "message": "Run `airflow etl-feed rewind FEED_FILE --tenant acme --all`"},
-            "rewind --all",
-        ),
-        (BACKFILL, "run --start-date 2025-01-01T00:00:00+00:00"),
+        ({"message": "No table `airflow etl-feed rewind --all`."}, "run"),
+        ({"remedy": '{"action": "rewind"}', "options": '{"zip": true}'}, "rewind --all"),
+        ({"remedy": '{"action": "rewind", "to": "2025-01-01T00:00:00Z"}'}, "rewind --to 2025-01-01T00:00:00+00:00"),
+        ({"remedy": '{"action": "resend", "from_sequence": 3}'}, "resend --from-sequence 3"),
+        ({"remedy": '{"action": "accept"}', "options": '{"zip": false}'}, "run --no-zip --accept"),
+        (days(1, 2), "run --start-date 2025-01-01T00:00:00+00:00 --end-date 2025-01-02T00:00:00+00:00"),
     ],
 )
 def test_the_command_that_mends_a_failure(ledger, run, command):

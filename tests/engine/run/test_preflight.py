@@ -140,7 +140,7 @@ def test_a_dated_run_that_fails_here_is_mended_by_its_own_dates(rig):
     rig.fail(start_date="2026-01-01")
     with open_ledger(rig.access().connections, "ledger") as ledger:
         [health] = assess(ledger, [Expected(feed="expenses", tenant="acme")])
-    assert health.mend.endswith("run FEED_FILE --tenant acme --start-date 2026-01-01T00:00:00+00:00")
+    assert health.mend.endswith("run FEED_FILE --tenant acme --start-date 2026-01-01T00:00:00")
 
 
 @pytest.mark.parametrize(

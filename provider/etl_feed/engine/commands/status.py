@@ -1,21 +1,23 @@
 """Each tenant's condition, for `status` and the monitoring page.
 
-A *live* run is one with the feed's usual window. Backfills, runs with dates of their own, `resend` and `rewind` are not
-live: they never make up for a live run that failed or is overdue.
+A *live* run is one with the feed's usual window. Backfills, runs with dates or a dialect of their own, `resend` and
+`rewind` are not live: they never make up for a live run that failed or is overdue.
 """
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
+from etl_feed.engine.commands.repairs import Repair
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Feed
-from etl_feed.engine.ledger.runs import Purpose, WindowKind, now
+from etl_feed.engine.ledger.runs import REMEDY_JSON, Purpose, WindowKind, now
+from etl_feed.engine.model.errors import RUN_AGAIN, Remedy
 from etl_feed.engine.run.window import choose_window
 
 State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE"]
@@ -68,6 +70,10 @@ class RunSummary:
     rows: int | None
     dag_id: str | None
     dag_run_id: str | None
+    options: Mapping[str, str | bool]  # its one-run overrides
+    one_off: bool  # they give it another window or dialect than the feed's
+    error_code: str | None
+    remedy: Remedy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +83,7 @@ class Health:
     state: State
     message: str
     mend: str | None = None  # the one command that mends it
+    repair: Repair | None = None  # what that command does, unless it only checks
     run: RunSummary | None = None  # the run that decides the state: its step, rows and duration are the tenant's
     late: bool = False  # also under a state that outranks LATE
     last_good_at: datetime | None = None  # the end of the newest good live run
@@ -88,7 +95,7 @@ class Health:
 
 
 _IS_LIVE = """
-    r.stream_id = s.id AND r.purpose IN ('feed', 'job') AND r.backfill_start IS NULL AND NOT r.queued
+    r.stream_id = s.id AND r.purpose IN ('feed', 'job') AND r.backfill_start IS NULL AND NOT (r.queued OR r.one_off)
     AND (r.window_kind IS NULL OR CASE
         WHEN e.kind = 'incremental' OR (e.kind IS NULL AND w.id IS NOT NULL) THEN r.moves_watermark
         ELSE r.window_kind = coalesce(e.kind, r.window_kind) END)
@@ -116,8 +123,10 @@ _RUNS = """
                                THEN ' It keeps its claim for as long as Airflow may retry it.' ELSE '' END AS message,
            window_start, window_end, started_at, finished_at, affected_rows AS rows, dag_id, dag_run_id,
            extract(epoch FROM coalesce(finished_at, CASE WHEN status_now = 'ERROR' THEN heard_at ELSE now() END)
-               - started_at)::float8 AS seconds
-    FROM etl_feed.run_now WHERE id = ANY(%s::integer[])
+               - started_at)::float8 AS seconds,
+           stored.options, stored.one_off, stored.error_code, coalesce(stored.remedy, '{}') AS remedy
+    FROM etl_feed.run_now JOIN (SELECT id, options, one_off, error_code, remedy FROM etl_feed.run) stored USING (id)
+    WHERE id = ANY(%s::integer[])
 """
 _NO_GOOD_RUN = "It has had no good run yet."
 _NEVER_RAN: dict[str, Any] = {
@@ -145,7 +154,8 @@ def assess(ledger: Database, expected: Sequence[Expected], *, recent: int = _REC
 
 
 def summarise(ledger: Database, run_ids: Sequence[int]) -> dict[int, RunSummary]:
-    return {row["id"]: RunSummary(**row) for row in ledger.records(_RUNS, [list(run_ids)])}
+    rows = ledger.records(_RUNS, [list(run_ids)])
+    return {row["id"]: RunSummary(remedy=REMEDY_JSON.validate_python(row.pop("remedy")), **row) for row in rows}
 
 
 def _health(expected: Expected, stream: dict[str, Any], runs: dict[int, RunSummary], moment: datetime) -> Health:
@@ -156,12 +166,15 @@ def _health(expected: Expected, stream: dict[str, Any], runs: dict[int, RunSumma
     state, run = _decide(runs.get(stream["live"]), [runs[run] for run in stream["open"]], recent, bool(lateness))
     if state == "OK" and stream["resending"]:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
+    is_well = state in ("OK", "RUNNING")
+    repair = None if is_well else _repair(expected, state, run, recent)
     return Health(
         feed=expected.feed,
         tenant=expected.tenant,
         state=state,
         message=lateness if lateness and state == "LATE" else run.message if run else "It has not run yet.",
-        mend=_mend(expected, state, run, recent),
+        mend=None if is_well else command_for(expected, repair),
+        repair=repair,
         run=run,
         late=bool(lateness),
         last_good_at=stream["last_good_at"],
@@ -190,21 +203,31 @@ def _decide(
     # A resend or a rewind that was refused has changed nothing, and whoever asked for it was told.
     exports = [run for run in recent[:_RECENT] if run.purpose in ("feed", "job")]
     for position, run in enumerate(takewhile(lambda run: run is not live, exports)):
-        if run.status == "ERROR" and run.kind in ("dated", "backfill") and not _is_covered(run, exports[:position]):
+        is_extra = run.one_off or run.kind in ("dated", "backfill")
+        if run.status == "ERROR" and is_extra and not _is_covered(run, exports[:position]):
             return "ERROR", run
     newest = next(iter(exports), live)
     return (newest.status if newest else "OK"), newest
 
 
 def _is_covered(failed: RunSummary, later: list[RunSummary]) -> bool:
-    """Whether one of the later runs has sent all its dates."""
+    """Whether one of the later runs has sent all its dates, in the same dialect."""
     start, end = failed.window_start, failed.window_end or failed.started_at
     return any(
         run.status == "OK"
-        and (run.window_start is None or (start is not None and run.window_start <= start))
-        and (run.window_end is None or run.window_end >= end)
+        and _dialect(run) == _dialect(failed)
+        and ((failed.one_off and run.options == failed.options) or _spans(run, start, end))
         for run in later
     )
+
+
+def _dialect(run: RunSummary) -> list[object]:
+    return [run.options.get(name) for name in ("db_type", "sql_end_delimiter")]
+
+
+def _spans(run: RunSummary, start: datetime | None, end: datetime) -> bool:
+    begins_in_time = run.window_start is None or (start is not None and run.window_start <= start)
+    return begins_in_time and (run.window_end is None or run.window_end >= end)
 
 
 def _lateness(expected: Expected, last_good_at: datetime | None, moment: datetime) -> str | None:
@@ -230,28 +253,30 @@ def last_due(schedule: str, timezone: str, before: datetime) -> datetime:
     return ticks.get_prev(datetime)
 
 
-def mend_run(expected: Expected, run: RunSummary) -> str:
-    """The command for a run that failed or hangs."""
-    if "airflow etl-feed rewind" in run.message and "--all" in run.message:
-        return _command(expected, "rewind", "--all")
-    if run.kind == "backfill" and run.window_start is None:  # it failed before its dates were recorded
-        return _command(expected, "check")
-    if run.kind in ("dated", "backfill") and run.kind != expected.window:
-        dates = {"--start-date": run.window_start, "--end-date": run.window_end}
-        flags = (word for flag, date in dates.items() if date for word in (flag, date.isoformat()))
-        return _command(expected, "run", *flags)
-    return _command(expected, "run")  # a claim that hangs has lapsed, so this needs no force
-
-
-def _mend(expected: Expected, state: State, run: RunSummary | None, recent: list[RunSummary]) -> str | None:
-    if state in ("OK", "RUNNING"):
+def repair_of(expected: Expected, run: RunSummary) -> Repair | None:
+    """For a run that failed or hangs. A backfill that failed before its dates were recorded cannot be repeated."""
+    repair = Repair(run.remedy, run.options)  # a claim that hangs has lapsed, so this needs no force
+    if repair.overrides is None or run.kind != "backfill":
+        return repair
+    if not (run.window_start and run.window_end):
         return None
-    rewound = run and any(each.purpose == "rewind" and each.status == "OK" and each.id > run.id for each in recent)
-    return mend_run(expected, run) if run and state != "LATE" and not rewound else _command(expected, "run")
+    dates = {"start_date": run.window_start.isoformat(), "end_date": run.window_end.isoformat()}
+    return Repair(run.remedy, {**run.options, **dates})
 
 
-def _command(expected: Expected, name: str, *flags: str) -> str:
-    return shlex.join(["airflow", "etl-feed", name, expected.feed_file, "--tenant", expected.tenant, *flags])
+def command_for(expected: Expected, repair: Repair | None) -> str:
+    if repair:
+        return repair.command(expected.feed_file, expected.tenant)
+    return shlex.join(["airflow", "etl-feed", "check", expected.feed_file, "--tenant", expected.tenant])
+
+
+def _repair(expected: Expected, state: State, run: RunSummary | None, recent: list[RunSummary]) -> Repair | None:
+    if run is None or state == "LATE":
+        return Repair()
+    done_since = {each.purpose for each in recent if each.status == "OK" and each.id > run.id}
+    if done_since & {run.remedy.action, "rewind"} and run.remedy.action in ("resend", "rewind"):
+        run = replace(run, remedy=RUN_AGAIN)
+    return repair_of(expected, run)
 
 
 def span(length: timedelta) -> str:

@@ -69,6 +69,12 @@ class TenantFeed(Settings):
     incremental_overridden: bool = False  # this run's `incremental` differs from the feed's
     dialect_overridden: bool = False  # this run's db_type or delimiter differs from the feed's
     accept: bool = False  # a person lets this run go on where it would stop and ask
+    options: dict[str, str | bool] = Field(default={})  # see `Overrides.options`
+
+    @property
+    def is_one_off(self) -> bool:
+        """Whether this run's options keep it from standing in for the feed's usual run."""
+        return self.dates_overridden or self.incremental_overridden or self.dialect_overridden
 
     @property
     def usually_incremental(self) -> bool:
@@ -146,6 +152,7 @@ class Feed(Settings):
             incremental_overridden=settings.incremental != usual.incremental,
             dialect_overridden=dialect_overridden,
             accept=overrides.accept,
+            options=overrides.options,
         )
         return TenantFeed.model_validate(values)
 

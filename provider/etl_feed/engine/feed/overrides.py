@@ -57,6 +57,11 @@ class Overrides(Model):
         description="Go on although an earlier run stopped and asked for this, such as after a change of `value`.",
     )
 
+    @property
+    def options(self) -> dict[str, str | bool]:
+        """What a repeat of the run is given. `accept` and `force_restart` are a person's word for one run alone."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"tenants", "force_restart", "accept"})
+
     @classmethod
     def _unknown_key(cls, key: str) -> str:
         if key in Settings.model_fields or key in OLD_SPELLINGS:

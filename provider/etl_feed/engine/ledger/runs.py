@@ -1,20 +1,24 @@
 """Runs: making, finding and closing them."""
 
+import json
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.schema import RUN_LOCK
+from etl_feed.engine.model.errors import Remedy
 from etl_feed.engine.model.records import Export, StoredFile
 
 Purpose = Literal["feed", "resend", "rewind", "job"]
 WindowKind = Literal["incremental", "dated", "full", "backfill"]
+
+REMEDY_JSON = TypeAdapter(Remedy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,16 +120,19 @@ def create_run(
     single_process: bool,
     hang_after: timedelta,
     layer: str | None = None,
+    options: Mapping[str, str | bool] | None = None,
+    one_off: bool = False,
 ) -> int:
     """Add a run, locked by this session from the start, so that it never looks dead."""
     with ledger.transaction():
         run_id: int = ledger.value(
             """INSERT INTO etl_feed.run (stream_id, purpose, layer, dag_id, dag_run_id, series, single_process, host,
-                                         hang_after, backfill_start)
-               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
+                                         hang_after, backfill_start, options, one_off)
+               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
             [
                 *(stream_id, purpose, layer, holder.dag_id, holder.dag_run_id, holder.series, single_process),
                 *(socket.gethostname(), hang_after, holder.backfill and holder.backfill[0]),
+                *(json.dumps(options or {}), one_off),
             ],
         )
         ledger.execute("INSERT INTO etl_feed.audit (run_id, level, name) VALUES (%s, 'run', %s)", [run_id, purpose])
@@ -145,6 +152,8 @@ def update_run(ledger: Database, run_id: int, **columns: object) -> None:
 def as_column(value: object) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump_json()
+    if isinstance(value, Remedy):
+        return REMEDY_JSON.dump_json(value, exclude_defaults=True).decode()
     return str(value) if isinstance(value, Path) else value
 
 

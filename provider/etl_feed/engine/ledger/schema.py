@@ -63,6 +63,10 @@ def migrate(ledger: Database) -> list[str]:
         ) from None
 
 
+def has_tables(ledger: Database) -> bool:
+    return bool(ledger.value("SELECT to_regclass('etl_feed.run') IS NOT NULL"))
+
+
 def pending_migrations(ledger: Database) -> list[str]:
     shipped = {file.name for file in (files(__package__) / "migrations").iterdir() if file.name.endswith(".sql")}
     applied = set()

@@ -240,6 +240,8 @@ class Pipeline:
                     single_process=single_process,
                     hang_after=feed.hang_after,
                     layer=feed.layer,
+                    options=feed.options,
+                    one_off=feed.is_one_off,
                 )
             keywords = self.connections.postgres(feed.ledger_conn_id)
             ledger.limit_waiting(feed.query_timeout, self.cancellation)

@@ -24,6 +24,7 @@ def recorded_step(
         with session.fenced() as ledger:
             audit.fail_unfinished(ledger, run_id, "Its process died, and a retry took over.")
             update_run(ledger, run_id, step=name, step_failed=False, message=f"At step {name}.")
+            update_run(ledger, run_id, error_code=None, remedy=None)
             row = audit.start(ledger, run_id, "step", name)
         try:
             session.cancellation.check()
@@ -64,5 +65,7 @@ def _record_failure(session: Session, step: str, error: BaseException, log: Call
             with session.fenced() as ledger:
                 audit.fail_unfinished(ledger, session.run.id, message)
                 update_run(ledger, session.run.id, step=step, step_failed=True, message=message)
+                if isinstance(error, EtlFeedError):
+                    update_run(ledger, session.run.id, error_code=error.code, remedy=error.remedy)
     if not still_ours and isinstance(error, EtlFeedError):  # a take-over first shows as a broken connection
         raise session.lost() from error

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger.runs import Run, WindowKind
 from etl_feed.engine.ledger.watermarks import Watermark
-from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.errors import REWIND_ALL, PermanentError
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ def check_nothing_stayed_local(feed: TenantFeed, watermark: Watermark | None) ->
             f"Files from sequence {watermark.first_unsent} on were made with local_only, and were never sent. "
             f"To send them, run `airflow etl-feed resend {tenant} --from-sequence {watermark.first_unsent}`; to start "
             f"afresh, `airflow etl-feed rewind {tenant} --all`. If the tenant has them, rewind with "
-            f"`--to {iso(watermark.start_at)}`, which sends again only what has no cursor."
+            f"`--to {iso(watermark.start_at)}`, which sends again only what has no cursor.",
+            code="stayed_local",
+            remedy=REWIND_ALL,
         )
 
 
