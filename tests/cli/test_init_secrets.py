@@ -21,6 +21,10 @@ APPLICATION = """
     INSERT INTO job VALUES (0, 1, '{"steps": [{"headers": {"X-Api-Key": "hunter2"}}]}', 'https://me:hunter2@a.example');
     CREATE TABLE org_meta (org_id int REFERENCES org, key text, value text, PRIMARY KEY (org_id, key));
     INSERT INTO org_meta VALUES (1, 'colour', 'red'), (1, 'smtp.password', 'hunter2');
+    CREATE TABLE outbox (id int PRIMARY KEY, org_id int REFERENCES org, body text);
+    INSERT INTO outbox VALUES (1, 1, 'Welcome. Your password is hunter2');
+    CREATE TABLE versions (id int PRIMARY KEY, org_id int REFERENCES org, item_type text, object jsonb);
+    INSERT INTO versions VALUES (1, 1, 'ApiKey', '{"value": "hunter2"}');
     CREATE TABLE sessions (id text PRIMARY KEY, user_id int NOT NULL REFERENCES "User", expires_at date);
     INSERT INTO sessions VALUES ('hunter2', 1);
     CREATE TABLE invite (code text PRIMARY KEY, org_id int REFERENCES org, email text NOT NULL UNIQUE);
@@ -34,7 +38,8 @@ APPLICATION = """
     VALUES (md5('b'), 1, md5('a')::uuid, md5('b'), 'a0', md5('c'), 12, '{"total_tokens": 30}', 'hunter2');
 """
 WITHHELD = """User.twoFactorBackupCodes User.legacy api_keys.value invite.code job.payload job.origin
-    mail_transport.config message.written_in org.hmac_key org.privateKey org_meta.value sessions"""
+    mail_transport.config message.written_in org.hmac_key org.privateKey org_meta.value outbox.body
+    versions.object sessions"""
 CREDENTIAL = re.compile(b"hunter2|" + b"hunter2".hex().encode())
 
 

@@ -86,6 +86,14 @@ def test_few_numbers_are_secret():
         '{"env": [{"name": "SMTP_PASSWORD", "value": "hunter2"}]}',
         f'{{"mailgun": {{"key": "{RANDOM}"}}}}',
         json.dumps({"body": json.dumps({"clientSecret": "hunter2"})}),
+        f"401: invalid API key phx_{RANDOM}",
+        f"Incorrect API key provided: {RANDOM}.",
+        "Your temporary password is hunter2",
+        "Use code 482913 to log in",
+        "<p>Verify your address with this code:</p>\n<b>482913</b>",
+        "482913 is your verification code",
+        f"https://flows.example/webhook/{UUIDS[0]}",
+        f"https://discord.example/api/webhooks/1234/{RANDOM}",
         '{"password": "a value that was cut sho',
     ],
 )
@@ -99,6 +107,12 @@ def test_one_secret_among_ordinary_values(value):
     "value",
     [
         "Forgot your password: click here to get another",
+        "The password is required, and the token is unrecognisable",
+        "Login failed with status code 500",
+        "Ships to postal code 75011",
+        "https://docs.example/webhooks/getting-started-with-events",
+        b64encode(b"%PDF-1.4" + random.Random(0).randbytes(900)).decode(),
+        '{"name": "input_tokens", "value": "120"}',
         "Basic understanding of bookkeeping",
         "https://shop.example:8443/a/b?page=2&mail=a@b.example",
         f"https://cdn.example/{HASHES[0]}.png",
@@ -119,7 +133,7 @@ def test_ordinary_values(value):
 
 @pytest.mark.parametrize(
     "values",
-    [HASHES, made(BASE62, 24), made(BASE62 + "+/", 44), made(BASE62 + "-_", 43), made(BASE62[26:52] + "234567", 32)],
+    [HASHES, made(BASE62, 24), made(BASE62 + "+/", 44), made(BASE62 + "-_", 1100), made(BASE62[26:52] + "234567", 32)],
 )
 def test_random_values_are_secret_unless_a_name_or_a_key_explains_them(values):
     assert why("blob", values) == why("mailer_key", values) == "its values look random"
@@ -131,6 +145,9 @@ def test_random_values_are_secret_unless_a_name_or_a_key_explains_them(values):
 def test_a_name_in_doubt_is_settled_by_the_values():
     assert not why("project_key", ["OPS", "WEB"])
     assert why("project_key", UUIDS)
+    assert why("login_challenge", UUIDS)
+    assert not why("payload_key", [f"calls/{UUIDS[0]}/payload.json.gz"])
+    assert why("endpoint", [f"https://a.example/in/{UUIDS[0]}"], table="WebhookCall")
     assert not why("url", ["https://a.example/in"], table="webhooks")
     assert why("url", [f"https://a.example/in/{RANDOM}"], table="webhooks")
 
@@ -142,6 +159,20 @@ def test_the_table_gives_a_column_its_meaning():
         assert not why(column, ["abc"], table=table)
     assert why("id", table="sessions", key=["id"], expires_at=[])
     assert not why("id", table="sessions", key=["id"], expires_at=[], token=[])
+
+
+def test_keys_and_shapes_that_only_look_random():
+    assert not why("customer_key", HASHES, table="dim_customers", key=["customer_key"])
+    assert why("mailer_key", HASHES, table="dim_customers", key=["mailer_key"])
+    assert not why("id", UUIDS, table="identity_credentials", key=["id"], config=[])
+    assert not why("outline", HASHES, kind=Kind.OTHER)
+
+
+def test_an_audit_trail_is_as_secret_as_the_tables_that_it_copies():
+    copies = [json.dumps({"value": UUIDS[0]})]
+    assert why("object", copies, item_type=["Plan", "ApiKey"]) == "item_type names a table of credentials in some rows"
+    assert not why("object", copies, item_type=["Plan"])
+    assert not why("object_id", UUIDS, item_type=["ApiKey"])
 
 
 def test_a_value_is_as_secret_as_the_name_beside_it():

@@ -28,7 +28,7 @@ class Suspect:
             return "its name" if is_secret else None
         if self.kinds[column] not in _TEXTS:
             return None
-        return self._by_names(column) or self._by_values(column) or self._by_setting_names(column)
+        return self._by_names(column) or self._by_values(column) or self._by_neighbours(column)
 
     def _by_names(self, column: str) -> str | None:
         if names.hint(column, self.name) == Hint.SECRET:
@@ -39,10 +39,10 @@ class Suspect:
             return "settings may hold logins"
         if not names.holds_credentials(self.name, self.kinds):
             return None
-        if list(self.key) == [column]:  # a session's id is often the cookie itself
+        if list(self.key) == [column]:
             others = (name for name, kind in self.kinds.items() if name != column and kind in _TEXTS)
             is_harmless = names.words(column) in ("name", "email") or (
-                names.describes(column) and any(map(names.is_the_credential, others))
+                names.describes(column) and not names.id_may_be_the_credential(self.name, others)
             )
         else:
             is_harmless = names.describes(column)
@@ -52,15 +52,22 @@ class Suspect:
         values, hint = self.sample(column), names.hint(column, self.name)
         if what := next(filter(None, map(secret_inside, values)), None):
             return f"it holds {what}"
-        if column in self.pointers or (column in self.key and hint == Hint.NONE):
+        is_id = column in self.key and (hint == Hint.NONE or names.is_own_key(column, self.name))
+        if is_id or column in self.pointers:
             return None  # many applications make random ids
+        if hint == Hint.NONE and self.kinds[column] == Kind.OTHER:
+            return None  # such as a geometry, whose text is hexadecimal
         if hint == Hint.LIKELY and not values:
             return "its name"
         return "its values look random" if are_random(values, hint) else None
 
-    def _by_setting_names(self, column: str) -> str | None:
-        if names.is_setting_value(column):
-            for other, kind in self.kinds.items():
-                if kind == Kind.TEXT and names.is_setting_name(other) and any(map(names_a_secret, self.sample(other))):
-                    return f"{other} names a secret in some rows"
+    def _by_neighbours(self, column: str) -> str | None:
+        """A setting's value is as secret as its name, and an audit trail's copy of a row as that row's table."""
+        others = [name for name, kind in self.kinds.items() if kind == Kind.TEXT and name != column]
+        for other in filter(names.is_setting_name, others if names.is_setting_value(column) else ()):
+            if any(map(names_a_secret, self.sample(other))):
+                return f"{other} names a secret in some rows"
+        for other in filter(names.is_subject, others if names.is_copy_of_a_row(column) else ()):
+            if any(len(table) <= 100 and names.holds_credentials(table, ()) for table in self.sample(other)):
+                return f"{other} names a table of credentials in some rows"
         return None

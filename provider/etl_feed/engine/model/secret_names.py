@@ -1,7 +1,7 @@
 """What a name says of the values that go by it, however it is spelled."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -44,6 +44,7 @@ _ABOUT = _ending(
     "id type kind name label title description status state count total usage used limit length size cost price at on"
     " date time expiry expiration expire ttl version algorithm alg method mode scope prefix policy format enabled"
     " required provider source endpoint url uri link symbol address email by reason role permission last_?4 last_?four"
+    " (?:input|output|prompt|completion|total|max|cached|reasoning)_?tokens"
 )
 _ORDINARY = _ending(
     r"(?<!session_)id [ug]uid [cu]ulid cuid ulid gid arn ref reference number no checksum digest hash sha(?:_\d+)?"
@@ -52,7 +53,10 @@ _ORDINARY = _ending(
     "|group|grouping|row|object|storage|s_3|file|blob|image|translation|i_18_n|locale|routing|pub|public|tenant)_?key"
 )
 _KEY = re.compile(r"(?<!mon)(?<!tur)(?<!hoc)keys?$")
-_POSSIBLY = _ending("key nonce sid (?:web_?hook|callback|invite|invitation|reset|magic|login|share)_?(?:url|uri|link)")
+_POSSIBLY = _ending(
+    "key nonce sid challenge (?:web_?hook|callback|invite|invitation|reset|magic|login|share)_?(?:url|uri|link)"
+)
+_ADDRESS = _ending("url uri endpoint")
 # These take their meaning from their table: `invite.code`, `card.number`.
 _BARE = re.compile("(?:code|key|hash|digest|number|url|link)s?")
 _CREDENTIAL_TABLE = _ending(
@@ -71,6 +75,9 @@ _SETTINGS = _ending("config configuration setting option param parameter header 
 _SETTING_NAME = _ending("key name setting option param parameter variable property attribute field")
 _SETTING_VALUE = re.compile(r"(?:^|_)(?:val|values?)(?:_|$)|^(?:data|content)$")
 _HOLDS_THE_CREDENTIAL = _ending("value key code hash digest")
+_NEVER_SHOWN_AS_ID = _ending("credential password passkey vault device factor")
+_SUBJECT = _ending("type table table_?name model entity")
+_COPY_OF_A_ROW = re.compile(r"(?:^|_)(?:object|before|after|old|new|changes?|diff|snapshot|data|record)(?:_|$)")
 
 
 @lru_cache(maxsize=4096)
@@ -87,6 +94,8 @@ def hint(name: str, table: str = "") -> Hint:
         return full
     if _SECRET.search(stem) and not _ABOUT.search(spelled):
         return Hint.SECRET
+    if _ADDRESS.search(stem) and "hook" in table.lower():
+        return Hint.POSSIBLY
     if _ORDINARY.search(spelled):
         return Hint.ORDINARY
     if _KEY.search(stem) and not _BARE.fullmatch(stem):
@@ -115,9 +124,25 @@ def holds_credentials(table: str, columns: Collection[str]) -> bool:
     return bool(_CREDENTIAL_TABLE.search(words(table)))
 
 
-def is_the_credential(name: str) -> bool:
-    """In a table of credentials."""
-    return hint(name) == Hint.SECRET or bool(_HOLDS_THE_CREDENTIAL.search(words(name)))
+def id_may_be_the_credential(table: str, other_columns: Iterable[str]) -> bool:
+    """In a table of credentials. A session's id is often the cookie itself, unless another column holds that."""
+    return not _NEVER_SHOWN_AS_ID.search(words(table)) and not any(
+        hint(name) == Hint.SECRET or _HOLDS_THE_CREDENTIAL.search(words(name)) for name in other_columns
+    )
+
+
+def is_own_key(name: str, table: str) -> bool:
+    """`dim_customer.customer_key`, which warehouses make by hashing."""
+    return f"_{words(table).removesuffix('s')}_key".endswith(f"_{words(name)}") and "_" in words(name)
+
+
+def is_subject(name: str) -> bool:
+    """In an audit trail, the column that says which table a row is about."""
+    return bool(_SUBJECT.search(words(name)))
+
+
+def is_copy_of_a_row(name: str) -> bool:
+    return bool(_COPY_OF_A_ROW.search(words(name))) and hint(name) != Hint.ORDINARY and not describes(name)
 
 
 def may_hold_logins(name: str, table: str) -> bool:

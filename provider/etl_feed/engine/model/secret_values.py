@@ -15,7 +15,7 @@ _SHAPES = {
     "a token": r"\beyJ[\w-]{8,2000}\.[\w-]{2}|\b(?:Bearer|Basic) (?=[a-zA-Z]{0,40}[a-z][A-Z]|\S{0,40}\d)[\w+/.=-]{12}"
     r"|\b(?:[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|shp(?:at|ss)_|ya29\.)[\w-]{10}"
     r"|\b(?:sk-|SG\.|AIza|gAAAAA)(?=\S{0,40}[A-Z0-9])[\w.-]{30}|\bA[KS]IA[A-Z0-9]{16}\b"
-    r"|hooks\.slack\.com/\w|discord(?:app)?\.com/api/webhooks/|/(?:reset|invite|invitation|magic)[\w-]{0,12}/[\w-]{20}",
+    r"|hooks\.(?:slack|zapier)\.com/\w|/(?:reset|invite|invitation|magic)[\w-]{0,12}/[\w-]{20}",
 }
 _COMPILED_SHAPES = {what: re.compile(pattern) for what, pattern in _SHAPES.items()}
 # One pattern for JSON (also cut short, or inside a string), XML, YAML, hstore, query strings and connection strings.
@@ -29,10 +29,23 @@ _FIELD = re.compile(
           | >(?P<element>[^<\s]{1,600}+)</(?P=name)> )""",
     re.VERBOSE,
 )
+# In mails, logs and notes, the words before a value stand in for a field's name.
+_ANNOUNCED = re.compile(
+    r"(?:\b(?:(?:api|access|private|license)[ ]key|token|secret)(?:[ ](?:is|was|provided))?[:\s\"'`]{1,6}+"
+    r"|://[\w./-]{0,100}?hooks?\b)(?P<value>[\w+/=.-]{16,300})",
+    re.IGNORECASE,
+)
+_TOLD_PASSWORD = re.compile(r"\bpass(?:word|phrase)(?: is:?|:)\s{1,6}+(?=\S{0,40}\d)(?=\S{0,40}[a-z])\S{6}", re.I)
+_CODE = re.compile(
+    r"\b(?:(?:pass)?code|otp|pin)(?: is)?(?::|\s|\\n|<[^<>]{1,200}>){1,12}+\d{4,8}\b|\d{4} is your", re.I
+)
+_OF_A_LOGIN = re.compile(r"\b(?:(?:log|sign)[ -]?in|verif|recover|one.time|authenticat|reset|otp|2fa|security)", re.I)
 _NO_SECRET = re.compile(r"null|nil|none|true|false|yes|no|[*x•]+|\[?(?:filtered|redacted)\]?|\$?\{.*|//.*", re.I)
 _NUMBER = re.compile(r"-?[\d.]{1,12}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_TOKEN = re.compile(r"(?!/\w+/)[\w+/=:$|.-]{20,512}(?<!\.[a-z]{3})(?<!\.[a-z]{4})", re.ASCII)  # no path or file name
+_TOKEN = re.compile(r"(?!/\w+/)[\w+/=:$|.-]{20,}+(?<!\.[a-z]{3})(?<!\.[a-z]{4})", re.ASCII)  # no path or file name
+# The path of a stored file; or a PDF, PNG, JPEG, GIF, WebP, zip or SVG file in base64.
+_FILE = re.compile(r"[\w-]++/[\w./-]{1,500}\.[a-z]{2,7}$|JVBERi|iVBORw|/9j/|R0lGOD|UklGR|UEsDB|PHN2Zy")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{24,}={0,2}")
 _RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
@@ -47,6 +60,12 @@ def secret_inside(value: str) -> str | None:
     for what, shape in _COMPILED_SHAPES.items():
         if shape.search(value):
             return what
+    if any(are_random([found["value"]], Hint.POSSIBLY) for found in _ANNOUNCED.finditer(value)):
+        return "a token"
+    if _TOLD_PASSWORD.search(value):
+        return "a password"
+    if _CODE.search(value) and _OF_A_LOGIN.search(value):
+        return "a login code"
     has_values = "value" in value.lower()
     return "a secret field" if any(_is_secret(field, has_values) for field in _FIELD.finditer(value)) else None
 
@@ -73,9 +92,10 @@ def are_random(values: Collection[str], name_says: Hint) -> bool:
     """The more the name suggests a secret, the less it takes."""
     if name_says == Hint.ORDINARY or not values:
         return False
+    others = (value for value in values if not _FILE.match(value))
     if name_says == Hint.NONE:
-        return 4 * sum(bool(_TOKEN.fullmatch(value)) and _is_jumbled(value, 16) for value in values) >= len(values)
-    return any(_UUID.search(value) or _is_jumbled(value, 12) for value in values)
+        return 4 * sum(bool(_TOKEN.fullmatch(value)) and _is_jumbled(value, 16) for value in others) >= len(values)
+    return any(_UUID.search(value) or _is_jumbled(value, 12) for value in others)
 
 
 def _is_jumbled(value: str, shortest: int) -> bool:

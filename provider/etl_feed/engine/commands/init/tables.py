@@ -54,6 +54,12 @@ def propose_table(
     return table
 
 
+ABOUT_DELETES = (
+    "`deletes: mirror` sends deletes, by comparing all keys in every run. A large table that never loses a row, and "
+    "whose `where` reads no other table, is quicker without it."
+)
+
+
 def _key_settings(table: ProposedTable, relation: Relation, key: list[str]) -> None:
     """How the receiver follows rows that change or go."""
     if not key:
