@@ -38,7 +38,7 @@ def namesakes(relations: Sequence[Relation], column: str) -> list[Relation]:
     """The tables whose column of this name means something else: it points elsewhere, or has another type."""
     holders = [relation for relation in relations if column in relation.columns]
     parents = {r.oid: {key.parent_oid for key in r.foreign_keys if key.columns == [column]} for r in holders}
-    [(register, _)] = Counter(oid for oids in parents.values() for oid in oids).most_common(1) or [(None, 0)]
+    register = next((oid for oid, _ in Counter(oid for oids in parents.values() for oid in oids).most_common(1)), None)
     usual = [relation for relation in holders if register in parents[relation.oid]] or holders
     [(sort, _)] = Counter(_sort((relation, column)) for relation in usual).most_common(1)
     # A parent that has the column itself passes it on.
