@@ -8,44 +8,55 @@ from airflow.sdk import DAG, Param
 from etl_feed.engine.feed import Overrides, parse_overrides
 from etl_feed.engine.feed.values import DbType
 
-_SECTION = "Changes for this run only"
+SECTION = "Changes for this run only"
+BACKFILL_BOX = "Override parameters on existing runs"  # Airflow's own label
 
 # Text, since a switch that is off could not be told from one that nobody touched.
 _YES_OR_NO = {"type": ["null", "string", "boolean"], "examples": ["yes", "no"]}
+_IN_A_BACKFILL = " In a backfill, each run's interval takes its place."
+_HINTS = {
+    "tenants": f' Put commas between them. In a backfill, tick "{BACKFILL_BOX}" above, or Airflow drops these fields.',
+    "start_date": _IN_A_BACKFILL,
+    "end_date": _IN_A_BACKFILL,
+    "incremental": " Type yes or no.",
+    "zip": " Type yes or no.",
+}
 
 
 def override_params(tenants: Sequence[str] = ()) -> dict[str, Param]:
     """The one-run overrides, for a DAG's `params`. Fields that are left alone change nothing.
 
-    :param tenants: the ids to offer as choices.
+    :param tenants: the ids to offer as suggestions.
     """
     schemas: dict[str, dict[str, Any]] = {
         "incremental": _YES_OR_NO,
         "zip": _YES_OR_NO,
         "db_type": {"examples": list(get_args(get_args(DbType)[0]))},
-        "tenants": {"type": ["null", "array", "string"], **({"examples": list(tenants)} if tenants else {})},
+        # The UI goes by the first type. Its picker for arrays forgets what was typed but not picked: all would run.
+        "tenants": {"type": ["null", "string", "array"], "examples": list(tenants)},
         "force_restart": {"type": "boolean", "default": False},
         "accept": {"type": "boolean", "default": False},
     }
+    fields = {"tenants": Overrides.model_fields["tenants"], **Overrides.model_fields}  # who comes before what
     return {
         name: Param(
             title=field.title,
-            description=_help(str(field.description), schemas.get(name), blank_keeps=field.default is None),
-            section=_SECTION,
+            description=_help(name, str(field.description), blank_keeps=field.default is None),
+            section=SECTION,
             **{"default": None, "type": ["null", "string"], **schemas.get(name, {})},
         )
-        for name, field in Overrides.model_fields.items()
+        for name, field in fields.items()
     }
 
 
-def _help(description: str, schema: dict[str, Any] | None, *, blank_keeps: bool) -> str:
-    choices = " Type yes or no." if schema is _YES_OR_NO else ""
-    return description.replace("`", "") + choices + (" Blank keeps the feed's setting." if blank_keeps else "")
+def _help(name: str, description: str, *, blank_keeps: bool) -> str:
+    blank = " Blank keeps the feed's setting." if blank_keeps else ""
+    return description.replace("`", "") + _HINTS.get(name, "") + blank
 
 
 def read_overrides(dag: DAG, conf: Mapping[str, Any] | None) -> Overrides:
     """The DAG's own params are not ours, whatever their names. Only a DAG with our form refuses unknown keys."""
-    foreign = {name for name in dag.params if dag.params.get_param(name).schema.get("section") != _SECTION}
+    foreign = {name for name in dag.params if dag.params.get_param(name).schema.get("section") != SECTION}
     has_form = len(foreign) < len(dag.params)
     known = {*Overrides.model_fields, *Overrides.spellings}
     return parse_overrides(

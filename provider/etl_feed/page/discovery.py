@@ -1,5 +1,6 @@
 """Which feeds exist, and who may see them, from Airflow's serialized DAGs."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
@@ -15,6 +16,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
 from etl_feed.engine.commands.status import Expected
+from etl_feed.form import SECTION
 from etl_feed.page.tenants import Watched
 
 _EXPECTED = ("schedule", "timezone", "window", "feed_file")
@@ -66,8 +68,18 @@ def _declared_in(serialized_id: UUID, dag_hash: str) -> tuple[Watched, ...]:
         serialized = session.get(SerializedDagModel, serialized_id)
         if serialized is None or serialized.data is None:  # deleted since
             return ()
-        tasks = (_read_task(serialized.dag_id, task["__var"]) for task in serialized.data["dag"]["tasks"])
-        return tuple(filter(None, tasks))
+        return read_dag(serialized.data["dag"])
+
+
+def read_dag(dag: dict[str, Any]) -> tuple[Watched, ...]:
+    found = [one for task in dag["tasks"] if (one := _read_task(dag["dag_id"], task["__var"]))]
+    if not found:
+        return ()
+    sections = {name: param["schema"]["__var"].get("section") for name, param in dag["params"]}
+    own_params = frozenset(name for name, section in sections.items() if section != SECTION)
+    feeds_of = Counter(tenant for _, tenant in {(one.expected.feed, one.expected.tenant) for one in found})
+    shared: dict[str, Any] = {"has_form": SECTION in sections.values(), "own_params": own_params}
+    return tuple(replace(one, **shared, has_other_feeds=feeds_of[one.expected.tenant] > 1) for one in found)
 
 
 def _read_task(dag_id: str, fields: dict[str, Any]) -> Watched | None:

@@ -20,6 +20,16 @@ class Watched:
     is_job: bool = False  # a job with no feed: its DAG stands for the feed, and its task for the tenant
     paused: bool = False
     stale: bool = False  # Airflow no longer finds the DAG in its file
+    has_form: bool = False  # the DAG shows our one-run overrides
+    own_params: frozenset[str] = frozenset()  # keys of a conf that belong to the DAG, and never reach the feed
+    has_other_feeds: bool = False  # for this tenant, in this DAG
+
+    def conf_for(self, repair: Repair) -> dict[str, object] | None:
+        """For a DAG run that does the repair and sends nothing else, if there can be one."""
+        if repair.overrides is None or self.has_other_feeds:
+            return None
+        conf: dict[str, object] = {"tenants": [self.expected.tenant], **repair.overrides}
+        return conf if self.own_params.isdisjoint(conf) else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class Condition:
             return shlex.join(["airflow", "dags", "unpause", watched.dag_id])
         return None if watched.is_job or not self.health.mend else self._command(self.health.repair)
 
-    def mend_of(self, run: RunSummary) -> str:
+    def mend_of(self, run: RunSummary) -> str | None:
         return self._command(repair_of(self.watched.expected, run))
 
     def has_made_up_for(self, run: RunSummary) -> bool:
@@ -62,10 +72,10 @@ class Condition:
         text = f"{health.feed} {health.tenant} {self.message} {health.run.step if health.run else ''}".casefold()
         return all(word in text for word in words.casefold().split())
 
-    def _command(self, repair: Repair | None) -> str:
+    def _command(self, repair: Repair | None) -> str | None:
         """A feed that is written in Python has no file for our commands, but its DAG can do a run."""
         watched = self.watched
         if watched.has_feed_file or repair is None or repair.overrides is None:
             return command_for(watched.expected, repair)
-        conf = json.dumps({"tenants": [watched.expected.tenant], **repair.overrides})
-        return shlex.join(["airflow", "dags", "trigger", watched.dag_id, "--conf", conf])
+        conf = watched.conf_for(repair)
+        return shlex.join(["airflow", "dags", "trigger", watched.dag_id, "--conf", json.dumps(conf)]) if conf else None

@@ -13,6 +13,7 @@ DATED = {"window_kind": "dated", "window_start": "2025-01-01Z"}
 BACKFILL = {"window_kind": "backfill", "backfill_start": "2025-01-01Z", "window_start": "2025-01-01Z"}
 FAILED, AT_WORK = {"status": "ERROR"}, {"status": "RUNNING", "finished_at": None}
 SILENT = AT_WORK | {"heard_at": "2025-01-01Z"}
+FOR_MYSQL = {"one_off": True, "options": '{"db_type": "mysql"}'}
 OLD = {"finished_at": "2025-01-01Z"}
 
 
@@ -86,6 +87,13 @@ def condition(ledger, **expected):
         ([LIVE, days(1, 2) | FAILED, days(2, 3) | FAILED, days(1, 3)], "OK", 3),
         ([LIVE, days(1, 3) | FAILED, days(1, 2)], "ERROR", 1),
         ([days(1, 2) | FAILED, LIVE], "OK", 1),
+        ([LIVE, days(1, 2) | FAILED, days(1, 2) | FOR_MYSQL], "ERROR", 1),
+        ([LIVE, FOR_MYSQL | FAILED, days(1, 2)], "ERROR", 1),
+        (
+            [LIVE, FOR_MYSQL | FAILED, FOR_MYSQL | {"window_kind": "incremental", "window_start": "2025-01-01Z"}],
+            "OK",
+            2,
+        ),
     ],
 )
 def test_no_run_masks_another(ledger, runs, state, decider):
@@ -127,6 +135,7 @@ def test_lateness(ledger, monkeypatch, now, settings, late):
         ({"remedy": '{"action": "rewind", "to": "2025-01-01T00:00:00Z"}'}, "rewind --to 2025-01-01T00:00:00+00:00"),
         ({"remedy": '{"action": "resend", "from_sequence": 3}'}, "resend --from-sequence 3"),
         ({"remedy": '{"action": "accept"}', "options": '{"zip": false}'}, "run --no-zip --accept"),
+        (DATED, "run --start-date 2025-01-01T00:00:00+00:00"),
         (days(1, 2), "run --start-date 2025-01-01T00:00:00+00:00 --end-date 2025-01-02T00:00:00+00:00"),
     ],
 )
@@ -135,6 +144,13 @@ def test_the_command_that_mends_a_failure(ledger, run, command):
     name, *flags = command.split()
     expected = " ".join([f"airflow etl-feed {name} 'my feed.yaml' --tenant acme", *flags])
     assert condition(ledger, feed_file="my feed.yaml", window="incremental").mend == expected
+
+
+@pytest.mark.parametrize("purpose", ["resend", "rewind"])
+def test_a_rewind_is_no_longer_advised_once_a_person_has_repaired(ledger, purpose):
+    add(ledger, **FAILED, remedy='{"action": "rewind"}')
+    add(ledger, purpose=purpose)
+    assert condition(ledger).mend == "airflow etl-feed run FEED_FILE --tenant acme"
 
 
 def test_the_figures_of_a_real_run(rig):

@@ -35,7 +35,5 @@ def _flag(name: str, value: str | bool) -> Iterator[str]:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         yield f"--{flag}" if value else f"--no-{flag}"
-    elif value.startswith("-"):  # as a word of its own, it would be taken for a flag
-        yield f"--{flag}={value}"
     else:
         yield from (f"--{flag}", value)

@@ -256,12 +256,13 @@ def last_due(schedule: str, timezone: str, before: datetime) -> datetime:
 def repair_of(expected: Expected, run: RunSummary) -> Repair | None:
     """For a run that failed or hangs. A backfill that failed before its dates were recorded cannot be repeated."""
     repair = Repair(run.remedy, run.options)  # a claim that hangs has lapsed, so this needs no force
-    if repair.overrides is None or run.kind != "backfill":
+    # Release 0.1.0 stored no options, so the window must tell the dates of its runs.
+    has_old_dates = run.kind == "dated" and expected.window != "dated" and not run.options
+    if repair.overrides is None or not (run.kind == "backfill" or has_old_dates):
         return repair
-    if not (run.window_start and run.window_end):
-        return None
-    dates = {"start_date": run.window_start.isoformat(), "end_date": run.window_end.isoformat()}
-    return Repair(run.remedy, {**run.options, **dates})
+    dates = {"start_date": run.window_start, "end_date": run.window_end}
+    known = {name: date.isoformat() for name, date in dates.items() if date}
+    return Repair(run.remedy, {**run.options, **known}) if known else None
 
 
 def command_for(expected: Expected, repair: Repair | None) -> str:
@@ -273,9 +274,8 @@ def command_for(expected: Expected, repair: Repair | None) -> str:
 def _repair(expected: Expected, state: State, run: RunSummary | None, recent: list[RunSummary]) -> Repair | None:
     if run is None or state == "LATE":
         return Repair()
-    done_since = {each.purpose for each in recent if each.status == "OK" and each.id > run.id}
-    if done_since & {run.remedy.action, "rewind"} and run.remedy.action in ("resend", "rewind"):
-        run = replace(run, remedy=RUN_AGAIN)
+    if any(each.purpose in ("resend", "rewind") and each.status == "OK" and each.id > run.id for each in recent):
+        run = replace(run, remedy=RUN_AGAIN)  # a person has acted; if that was not enough, the run says so
     return repair_of(expected, run)
 
 
