@@ -83,7 +83,10 @@ def test_the_quick_start_leads_to_a_loaded_receiver(rig):
     )
     text, home = page("docs/quickstart.md"), rig.folder / "airflow"
     [feed] = blocks(text, "yaml")
-    (rig.folder / "pagila.yaml").write_text(feed.replace("remote_dir: inbox", f"remote_dir: {rig.inbox}"))
+    inboxes = [rig.inbox, rig.sshd.new_folder()]
+    for store, inbox in enumerate(inboxes, 1):
+        feed = feed.replace(f"inbox/store_{store}", str(inbox))
+    (rig.folder / "pagila.yaml").write_text(feed)
     programs = [sys.executable, tools.program("postgres", "psql"), tools.program("unzip", "unzip")]
     environment = {
         **os.environ,
@@ -96,7 +99,7 @@ def test_the_quick_start_leads_to_a_loaded_receiver(rig):
     script = "".join(blocks(text, "sh")[2:]) + "cd $AIRFLOW_HOME/dags; python -c 'import feeds; print(feeds.dags)'"
     result = subprocess.run(["sh", "-ec", script], cwd=rig.folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(rig.on_server()) == 4
+    assert [len(list(inbox.iterdir())) for inbox in inboxes] == [2, 2]
     assert rig.receiver.query("SELECT rental_id FROM rental") == [(10,)]
     assert "<DAG: pagila>" in result.stdout
 

@@ -89,7 +89,11 @@ class Site:
         self.airflow = new_airflow(self.dags, connections=connections, env={"HOME": str(self.folder)})
 
     def _write_dags(self):
-        tenants = [{"id": "acme"}, {"id": "globex", "value": 2}, {"id": "initech", "sftp_conn_id": "wrong_key"}]
+        tenants = [
+            {"id": "acme"},
+            {"id": "globex", "value": 2},
+            {"id": "initech", "value": 3, "sftp_conn_id": "wrong_key"},
+        ]
         daily = {"schedule": "@daily", "layout": "compact"}
         self._feed("three", tenants=tenants, alert_email=ALERTS)
         self._feed("days", **daily)

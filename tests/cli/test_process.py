@@ -52,7 +52,7 @@ def test_sigkill_ends_the_parallel_readers_too(rig, gate, start):
 
 @pytest.mark.heavy
 def test_ctrl_c_on_a_terminal_stops_every_job(rig, gate, start):
-    rig.settings["tenants"][1]["value"] = 1
+    rig.settings["tenants"][1].update(value=1, same_customer_as="acme")
     screen, terminal = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "PYTHONDONTWRITEBYTECODE": ""}
     process = start("run", rig.feed_file(), "--jobs", 2, env=env, stderr=terminal, start_new_session=True)

@@ -94,7 +94,7 @@ def test_a_claimed_tenant_is_refused_until_forced(cli, rig):
 
 def test_a_hanging_tenant_delays_only_itself_and_shows_progress(cli, rig, gate, monkeypatch):
     monkeypatch.setattr(progress, "LINE_EVERY_SECONDS", 0)
-    rig.settings["tenants"] += [{"id": f"t{number}", "value": 2, "local_only": True} for number in range(2)]
+    rig.settings["tenants"] += [{"id": f"t{number}", "value": 3 + number, "local_only": True} for number in range(2)]
 
     def open_after_the_others():
         wait_until(lambda: len(list(rig.exports.glob("*/etl/*.manifest.json"))) == 3, "the other tenants")
@@ -139,13 +139,12 @@ def test_a_killed_process_or_a_bug_fails_one_tenant(cli, rig, monkeypatch):
 
 
 def test_check_says_once_what_tenants_share_and_lists_all_problems(cli, rig):
-    rig.settings["tenants"] += [{"id": f"t{number}", "value": number, "local_only": True} for number in range(6)]
+    rig.settings["tenants"] += [{"id": f"t{number}", "value": 3 + number, "local_only": True} for number in range(6)]
     rig.settings["tables"][0]["where"] = "updated_at < now()"
 
     good = cli("check", rig.feed_file(), "--jobs", 2).out
     assert good.startswith("Guarantees for all 8 tenants:\n  item  every committed change; deletes ignored\n")
     assert good.count("reads other tables or the clock") == 1
-    assert "acme, t1 have one `value`, and get the same rows." in good
 
     rig.configure("itme", "absent")
     rig.settings["tenants"][0]["sftp_conn_id"] = "nowhere"

@@ -65,6 +65,8 @@ class Cluster:
         moving = [
             {"id": step, "value": 1, "sftp_conn_id": "sftp", "remote_dir": str(sshd.new_folder())} for step in MOVES
         ]
+        for twin in moving[1:]:
+            twin["same_customer_as"] = moving[0]["id"]
         self._declare("shared", sshd.airflow_connection(), retries=0)
         self._declare("compact", sshd.airflow_connection(port=proxy.port), layout="compact", export_location=OWN_FOLDER)
         self._declare("unshared", sshd.airflow_connection(), export_location=OWN_FOLDER, tenants=moving)

@@ -11,7 +11,6 @@ from etl_feed.cli.selection import select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result
 from etl_feed.engine.commands import preview
-from etl_feed.engine.feed import Feed
 from etl_feed.engine.model.errors import ProblemsFound, raise_all
 from etl_feed.engine.run.work import Access, Progress
 
@@ -19,7 +18,6 @@ from etl_feed.engine.run.work import Access, Progress
 def check(args: Namespace, console: Console) -> bool:
     feed, tenants = select(args)
     results = [_completed(result) for result in for_each(tenants, _check, args, console, line=None)]
-    _warn_of_twins(feed, results)
     _section(console, "Guarantees", results, lambda found: filter(None, [columns(list(found["guarantees"].items()))]))
     _section(console, "Warnings", results, lambda found: (f"- {text}" for text in found["warnings"]))
     _section(console, "Problems", results, lambda found: (f"- {text}" for text in found["problems"]))
@@ -39,21 +37,6 @@ def _check(access: Access, _: Progress) -> Result:
     message = f"Found {counted(len(problems), 'problem')}." if problems else ready
     details = {"guarantees": findings.guarantees, "warnings": findings.warnings, "problems": problems}
     return Result(access.feed.tenant, not problems, message, details)
-
-
-def _warn_of_twins(feed: Feed, results: Sequence[Result]) -> None:
-    """Right for one customer who takes two formats, and a leak if a line was copied and half changed."""
-    by_rows: dict[tuple[str | None, str], list[str]] = {}
-    for tenant in feed.tenants:
-        by_rows.setdefault((tenant.source_conn_id or feed.source_conn_id, tenant.value or tenant.id), []).append(
-            tenant.id
-        )
-    twins = {tenant: ids for ids in by_rows.values() if len(ids) > 1 for tenant in ids}
-    for result in results:
-        if result.tenant in twins:
-            result.details["warnings"].append(
-                f"{some_of(twins[result.tenant])} have one `value`, and get the same rows."
-            )
 
 
 def _completed(result: Result) -> Result:

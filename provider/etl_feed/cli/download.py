@@ -21,7 +21,7 @@ def download(args: Namespace, console: Console) -> bool:
 
     def task(access: Access, _: Progress) -> Result:
         with open_ledger(access.connections, feed.ledger_conn_id) as ledger:
-            copy = downloading.download(ledger, access.feed, args.sequence, Path(args.to), access.cancellation)
+            copy = downloading.download(ledger, access, args.sequence, Path(args.to))
         if copy.manifest:
             message = f"Copied sequence {copy.sequence}:\n{copy.file}\n{copy.manifest}"
         else:

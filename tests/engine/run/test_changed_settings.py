@@ -40,12 +40,6 @@ def test_another_format_is_warned_of_once(running):
     assert check(running.access()).warnings == []
 
 
-def test_another_tenant_value_is_warned_of(running):
-    running.settings["tenants"][0]["value"] = 2
-    [warning] = check(running.access()).warnings
-    assert warning.startswith("Its `value` has changed")
-
-
 def test_a_format_for_one_run_is_warned_of_as_a_stranger_in_the_sequence(running):
     [warning] = check(running.access(db_type="mysql")).warnings
     assert warning.startswith("This one file is for another database")

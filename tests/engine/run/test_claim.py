@@ -154,7 +154,7 @@ def test_a_frozen_run_does_not_keep_the_last_connection_slot(rig, interrupt, mon
 
 
 def test_connections_to_the_source_stay_within_the_setting(rig, export_held, in_background):
-    tenants = [{**rig.settings["tenants"][0], "id": name} for name in ("acme", "globex")]
+    tenants = [*rig.settings["tenants"], {"id": "globex", "local_only": True}]
     rig.settings["tables"][0]["shared"] = True
     rig.configure(tenants=tenants, max_source_connections=1)
     with export_held(rig.run):

@@ -94,7 +94,7 @@ def test_a_file_that_is_not_encrypted_yet_cannot_leave(rig):
     rig.tasks("daily", *STEPS[: STEPS.index("zip")])
     access = rig.access()
     with open_ledger(access.connections, "ledger") as ledger, pytest.raises(PermanentError, match="not been encrypted"):
-        download(ledger, access.feed, None, rig.folder, access.cancellation)
+        download(ledger, access, None, rig.folder)
     with pytest.raises(PermanentError, match="zip"):
         rig.tasks("daily", "deliver")
     assert rig.on_server() == []
@@ -111,7 +111,7 @@ def test_resend_and_download_refuse_a_file_for_a_key_that_was_replaced(rig, keyr
         rig.pipeline().resend(1)
     access = rig.access()
     with open_ledger(access.connections, "ledger") as ledger, pytest.raises(PermanentError, match="no longer holds"):
-        download(ledger, access.feed, 1, rig.folder, access.cancellation)
+        download(ledger, access, 1, rig.folder)
     assert rig.on_server() == []
 
     rig.configure(pgp_public_key=keyring.public(successor, key))

@@ -70,7 +70,7 @@ def test_a_file_too_large_for_mail_goes_by_sftp_alone_or_fails(rig, sink):
     rig.configure(email_file=True, max_mail_size="100 B")
     rig.run()
     assert "went by SFTP only: it is too large" in text(sink.messages[0])
-    rig.configure(tenants=[{"id": "acme"}])
+    rig.configure(tenants=[{"id": "acme", "value": 1}])
     assert "max_mail_size is 100" in rig.fail().message
     assert attachments(sink) == {}
 

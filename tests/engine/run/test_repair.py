@@ -97,7 +97,7 @@ def test_a_tenant_that_has_a_key_now_gets_no_old_file_in_the_clear(rig):
     assert rig.on_server() == []
     access = rig.access()
     with open_ledger(access.connections, "ledger") as ledger, pytest.raises(PermanentError, match="unencrypted"):
-        download(ledger, access.feed, 1, rig.folder, access.cancellation)
+        download(ledger, access, 1, rig.folder)
 
 
 def test_repairs_need_the_claim(rig):

@@ -8,16 +8,18 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from etl_feed.engine.commands.resend import require_encrypted
 from etl_feed.engine.database import BLOCK_SIZE, Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import deliveries
 from etl_feed.engine.ledger.deliveries import Delivery
-from etl_feed.engine.ledger.runs import Run, find_runs, find_stream
+from etl_feed.engine.ledger.runs import Run, find_runs, find_stream, get_run
 from etl_feed.engine.model.cancellation import Cancellation
-from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.errors import PermanentError, raise_all
 from etl_feed.engine.model.records import StoredFile
 from etl_feed.engine.parcel.files import host_name, locate, open_private
+from etl_feed.engine.run.apart import mix_ups
+from etl_feed.engine.run.guards import Withheld, why_kept_back
+from etl_feed.engine.run.work import Access
 
 _NEWEST_EXPORT = "stream_id = %s AND export -> 'file' <> 'null' ORDER BY etl_started_at DESC, id DESC LIMIT 1"
 
@@ -30,18 +32,21 @@ class Download:
     sequence: int | None
 
 
-def download(ledger: Database, feed: TenantFeed, sequence: int | None, folder: Path, stop: Cancellation) -> Download:
-    """Without a sequence, the newest export. The ledger is only read."""
+def download(ledger: Database, access: Access, sequence: int | None, folder: Path) -> Download:
+    """Without a sequence, the newest export."""
+    feed, stop = access.feed, access.cancellation
     stream_id = find_stream(ledger, feed.feed, feed.tenant)
     delivery: Delivery | None
     if sequence is None:
-        file, delivery = _newest(ledger, stream_id, feed)
+        run, file, delivery = _newest(ledger, stream_id, feed)
     else:
         delivery = _numbered(ledger, stream_id, feed, sequence)
-        file = delivery.file
+        run, file = get_run(ledger, delivery.run_id), delivery.file
     if not locate(file).is_file():
         raise PermanentError(f"{file.path} is not on {host_name()}. Run this where the feed's export_location is.")
-    require_encrypted(feed, file)
+    raise_all(mix_ups(access, ledger))
+    if why := why_kept_back(access, ledger, run, file):
+        raise Withheld(feed, file, why, was_delivered=run.delivered_at is not None)
     target = folder / file.name
     manifest = folder / delivery.manifest_name if delivery else None
     for path in filter(None, (target, manifest)):
@@ -70,12 +75,12 @@ def _numbered(ledger: Database, stream_id: int | None, feed: TenantFeed, sequenc
     raise PermanentError(f"There is no sequence {sequence}: tenant {feed.tenant} {have}.")
 
 
-def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[StoredFile, Delivery | None]:
+def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[Run, StoredFile, Delivery | None]:
     for run in find_runs(ledger, _NEWEST_EXPORT, stream_id):
         for delivery in deliveries.find_deliveries(ledger, stream_id, "run_id = %s ORDER BY sequence DESC", run.id):
             if delivery.state != "possibly_received":
-                return delivery.file, delivery
-        return _undelivered(run, feed), None
+                return run, delivery.file, delivery
+        return run, _undelivered(run, feed), None
     raise PermanentError(f"Tenant {feed.tenant} has no export yet. Make one with `run`.")
 
 

@@ -16,6 +16,7 @@ from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.model.connections import Presence
 from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.model.records import TableCount
+from etl_feed.engine.run.guards import slips
 from etl_feed.engine.run.preflight import Findings, examine
 from etl_feed.engine.run.publishing import temporary_name
 from etl_feed.engine.run.window import Window, choose_window
@@ -73,11 +74,13 @@ def _preflight(access: Access) -> Findings:
         with _untouched_ledger(access) as (ledger, stream_id):
             shapes = receiver.shapes(ledger, stream_id)
             watermark = active_watermark(ledger, stream_id) if access.feed.incremental else None
+            mistakes = list(slips(access, ledger, stream_id))
     except EtlFeedError as problem:
         findings = examine(access, {}, None)
         findings.problems.insert(0, problem)
     else:
         findings = examine(access, shapes, watermark)
+        findings.problems[:0] = mistakes
     return findings
 
 

@@ -1,16 +1,18 @@
 """`resend`, which works under the claim like any run."""
 
-from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.ledger import deliveries
+from etl_feed.engine.ledger import deliveries, legs
 from etl_feed.engine.ledger.deliveries import Delivery
+from etl_feed.engine.ledger.runs import get_run
 from etl_feed.engine.ledger.watermarks import (
     forget_unsent,
 )
 from etl_feed.engine.model.connections import Presence
-from etl_feed.engine.model.errors import PermanentError
-from etl_feed.engine.model.records import StoredFile
-from etl_feed.engine.parcel.files import is_intact, locate
+from etl_feed.engine.model.errors import REWIND_ALL, PermanentError, raise_all
+from etl_feed.engine.parcel.files import is_intact
+from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.guards import Withheld, why_kept_back
+from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.work import Work
 
 
@@ -25,6 +27,7 @@ def resend(work: Work, first: int) -> str:
     if not 1 <= first <= latest:
         have = f"has had sequences 1 to {latest}" if latest else "has had no delivery"
         raise PermanentError(f"There is no sequence {first}: tenant {work.feed.tenant} {have}.")
+    raise_all(mix_ups(work, session.ledger))
     settle(work)
     known = deliveries.find_deliveries(session.ledger, stream_id, "sequence >= %s ORDER BY sequence", first)
     wanted = [delivery for delivery in known if delivery.state == "delivered"]
@@ -35,12 +38,18 @@ def resend(work: Work, first: int) -> str:
         raise PermanentError(
             f"Nothing was sent: the file of sequence {max(lost, default=first)} is pruned, changed or not on "
             f"this host{others}. Run `airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} "
-            "--all`. The next run's file then takes the place of all earlier ones, which the tenant should remove."
+            "--all`. The next run's file then takes the place of all earlier ones, which the tenant should remove.",
+            code="file_lost",
+            remedy=REWIND_ALL,
         )
     for delivery in wanted:
-        require_encrypted(work.feed, delivery.file)
+        if why := why_kept_back(work, session.ledger, get_run(session.ledger, delivery.run_id), delivery.file):
+            raise Withheld(work.feed, delivery.file, why, was_delivered=True)
     on_server = _still_on_server(work, wanted)
+    places, today = work.places(), work.contents()
     with session.fenced() as ledger:
+        if reach_of(ledger, stream_id, today).deleted_from == 1:  # else the move is still to be acted on
+            legs.redirect(ledger, stream_id, first, places)
         for delivery in wanted:
             deliveries.advance(ledger, delivery, "queued")
         forget_unsent(ledger, stream_id, first)
@@ -51,23 +60,6 @@ def resend(work: Work, first: int) -> str:
     sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
     left = f" Still on the server, and left as they are: {', '.join(on_server)}. To replace one, have it removed first."
     return sent + left * bool(on_server)
-
-
-def require_encrypted(feed: TenantFeed, file: StoredFile) -> None:
-    if not feed.pgp_public_key:
-        return
-    from etl_feed.engine.parcel.encryption import is_only_for
-
-    if not file.name.endswith(".pgp"):
-        raise PermanentError(
-            f"{file.name} is from before the tenant had a pgp_public_key, and may not leave "
-            "unencrypted. Use `rewind --all` to have the next run send its rows."
-        )
-    if not is_only_for(locate(file), feed.pgp_public_key):  # a key that was replaced may have been lost, or stolen
-        raise PermanentError(
-            f"{file.name} is encrypted to a key that pgp_public_key no longer holds. Use `rewind --all` to have the "
-            "next run send its rows, or add the old key to the key file."
-        )
 
 
 def _still_on_server(work: Work, wanted: list[Delivery]) -> list[str]:

@@ -34,6 +34,7 @@ class TableProgress(BaseModel):
 
 class Checkpoint(BaseModel):
     basis: str
+    feed: str = ""
     next_xid: int
     writer: dict[str, Any] | None = None
     tables: dict[str, TableProgress] = {}
@@ -43,6 +44,10 @@ class Checkpoint(BaseModel):
     @property
     def paths(self) -> set[Path]:
         return {segment.path for segment in (*self.content, *self.keys)}
+
+
+def feed_digest(work: Work) -> str:
+    return hashlib.sha256(f"{work.feed.model_dump_json()}{work.contents().source}".encode()).hexdigest()
 
 
 def stored_checkpoint(ledger: Database, stream_id: int) -> Checkpoint | None:
@@ -106,6 +111,7 @@ def _where_to_start(work: Work, source: Database, snapshot: Snapshot, shares: Se
     facts = [(s.plan.target, s.plan.fingerprint, s.plan.enum_labels, s.plan.relation.family, s.sent) for s in shares]
     setting = [snapshot.identity, run.base_version, work.feed.model_dump_json(), [sorted(s.nulled) for s in shares]]
     fresh = Checkpoint(basis=hashlib.sha256(repr([facts, setting]).encode()).hexdigest(), next_xid=snapshot.next_xid)
+    fresh.feed = feed_digest(work)
     old = stored_checkpoint(work.session.ledger, run.stream_id)
     if not (old and old.basis == fresh.basis and old.next_xid <= fresh.next_xid):
         return fresh

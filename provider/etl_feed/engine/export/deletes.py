@@ -50,7 +50,7 @@ def follow_mirror(mirror: Mirror, selector: Selector, share: Share, run: Run | N
                 f"and max_deletes is {feed.max_deletes}. If that is meant, set `max_deletes: 100%` for one run."
             )
     if run:
-        mirror.mark_sent(None if feed.dialect_overridden else run.id)
+        mirror.mark_sent(run.id)
 
 
 def _wanted(selector: Selector, share: Share) -> str:

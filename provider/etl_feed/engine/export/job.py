@@ -15,10 +15,12 @@ from etl_feed.engine.export.survey import Survey
 from etl_feed.engine.export.writing import Writing
 from etl_feed.engine.formats import format_for
 from etl_feed.engine.jobs.base import EtlJob, JobResult, JobStatus
-from etl_feed.engine.ledger import audit, receiver
+from etl_feed.engine.ledger import audit, mirror, receiver
 from etl_feed.engine.model.records import Export, Shape, SourceState, Span, StoredFile
 from etl_feed.engine.parcel.archive import packed_output
 from etl_feed.engine.parcel.files import NewFile, host_name
+from etl_feed.engine.run.guards import remember_contents
+from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.window import Window
 from etl_feed.engine.run.work import Work
 from etl_feed.engine.source.readers import start_readers
@@ -48,6 +50,7 @@ class ExportJob(EtlJob):
         window = Window.of(session.run)
         earlier = checkpoints.stored_checkpoint(session.ledger, session.run.stream_id)
         folder = work.folders.fresh_work_folder(keep=earlier.paths if earlier else ())
+        self._forget_keys(earlier)
         # With several readers, the first connection only holds the snapshot and plans.
         wanted = work.feed.parallelism + (work.feed.parallelism > 1)
         with work.source(wanted) as (source, connections):
@@ -58,6 +61,7 @@ class ExportJob(EtlJob):
             with survey.snapshot() as (snapshot, shares):
                 window = replace(window, end=window.end or snapshot.taken_at)
                 work.log.info(f"Window: {window}")
+                remember_contents(work, {share.count.name: share.plan.shape for share in shares})
                 self._record_rejects(shares)
                 file = self._write(source, connections - 1, snapshot, shares, window)
                 state = self._next_state(source, snapshot, shares) if window.moves_watermark else SourceState()
@@ -80,6 +84,17 @@ class ExportJob(EtlJob):
         work.folders.remove_work_folder()
         total = self.export.total
         return JobResult(**audit.counts(total.rows, total.rejected, time.monotonic() - started))
+
+    def _forget_keys(self, earlier: checkpoints.Checkpoint | None) -> None:
+        """Those that may not go as deletes. Finished batches of this very feed may be part of the coming file."""
+        work, stream_id = self._work, self._work.session.run.stream_id
+        reach = reach_of(work.session.ledger, stream_id, work.contents())
+        with work.session.fenced() as ledger:
+            if not (earlier and earlier.feed == checkpoints.feed_digest(work)):
+                mirror.forget_unsent_keys(ledger, stream_id)
+                checkpoints.store_checkpoint(ledger, stream_id, None)
+            if reach.is_new and reach.deleted_from > 1:
+                mirror.forget_earlier_keys(ledger, stream_id, reach.held_from)
 
     def _record_rejects(self, shares: Sequence[Share]) -> None:
         session, limit = self._work.session, self._work.feed.max_rejects

@@ -1,12 +1,14 @@
 """A feed, its tenants, and each tenant's part of it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from etl_feed.engine.feed.names import ConnectionId, FeedName, Folder, TenantId
+from etl_feed.engine.feed.neighbours import Entry, Neighbours, neighbours_of
 from etl_feed.engine.feed.overrides import Overrides
 from etl_feed.engine.feed.problems import InvalidSettings, Problem, describe, quoted, suggestion
 from etl_feed.engine.feed.rules import conflicts, without_effect
@@ -33,6 +35,9 @@ class Tenant(Settings):
     value: Text | None = Field(
         default=None, description="What `tenant_column` holds for this tenant, as written. By default, its `id`."
     )
+    same_customer_as: TenantId | None = Field(
+        default=None, description="The `id` of a tenant that may have the same rows, folder or mailbox as this one."
+    )
 
     @property
     def own_settings(self) -> dict[str, Any]:
@@ -48,6 +53,13 @@ class Tenant(Settings):
         if key != "name" and key in Feed.model_fields:
             return "is the same for all tenants; move it to the top of the feed"
         return "unknown key; did you mean `id`?" if key == "name" else super()._unknown_key(key)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """The feed that a part was taken from. It is neither compared nor serialised."""
+
+    feed: "Feed | None" = field(default=None, compare=False, repr=False)
 
 
 class TenantFeed(Settings):
@@ -75,6 +87,13 @@ class TenantFeed(Settings):
     def is_one_off(self) -> bool:
         """Whether this run's options keep it from standing in for the feed's usual run."""
         return self.dates_overridden or self.incremental_overridden or self.dialect_overridden
+
+    _origin: _Origin = PrivateAttr(default_factory=_Origin)
+
+    def neighbours(self) -> Neighbours:
+        assert self._origin.feed, "only Feed.for_tenant makes a part that can deliver"
+        entries = self._origin.feed.entries()
+        return neighbours_of(next(entry for entry in entries if entry.tenant == self.tenant), entries)
 
     @property
     def usually_incremental(self) -> bool:
@@ -154,7 +173,32 @@ class Feed(Settings):
             accept=overrides.accept,
             options=overrides.options,
         )
-        return TenantFeed.model_validate(values)
+        part = TenantFeed.model_validate(values)
+        part._origin = _Origin(self)
+        return part
+
+    def entries(self) -> list[Entry]:
+        """Of every tenant. It is asked for in each tenant's run, so it avoids `_settings_for`, which is slow."""
+
+        def entry(tenant: Tenant) -> Entry:
+            own = tenant.model_fields_set
+
+            def setting(name: str) -> Any:
+                return getattr(tenant if name in own else self, name)
+
+            is_sent = not setting("local_only")
+            return Entry(
+                tenant=tenant.id,
+                customer=tenant.same_customer_as or tenant.id,
+                value=tenant.value or tenant.id,
+                source_conn_id=setting("source_conn_id"),
+                sftp_conn_id=setting("sftp_conn_id") if is_sent else None,
+                remote_dir=setting("remote_dir"),
+                mailboxes=setting("email") if is_sent and setting("email_file") else [],
+                shared_destination=setting("shared_destination"),
+            )
+
+        return [entry(tenant) for tenant in self.tenants]
 
     def _no_such_tenant(self, tenant: str) -> FeedError:
         ids = [entry.id for entry in self.tenants]
@@ -170,6 +214,7 @@ class Feed(Settings):
             return
         merged = [self._settings_for(tenant) for tenant in self.tenants]
         yield from self._repeated_tenants()
+        yield from self._unknown_customers()
         yield from self._conflicts(merged)
         yield from self._unread_settings(merged)
         yield from problems_between(self.tables)
@@ -182,6 +227,17 @@ class Feed(Settings):
             if tenant.id.lower() in seen:
                 yield Problem(("tenants", index, "id"), f"{quoted(tenant.id)} is used twice, letter case aside")
             seen.add(tenant.id.lower())
+
+    def _unknown_customers(self) -> Iterator[Problem]:
+        by_id = {tenant.id: tenant for tenant in self.tenants}
+        for index, tenant in enumerate(self.tenants):
+            name, path = tenant.same_customer_as, ("tenants", index, "same_customer_as")
+            if name and name not in by_id:
+                yield Problem(
+                    path, f"{quoted(name)} is no tenant's id; {suggestion(name, by_id, otherwise='remove it')}"
+                )
+            elif name and by_id[name].same_customer_as:
+                yield Problem(path, "must name the customer's one tenant that has no `same_customer_as` itself")
 
     def _conflicts(self, merged: list["Feed"]) -> Iterator[Problem]:
         """A problem that all tenants inherit is told once, at the top; any other, at each tenant that has it."""

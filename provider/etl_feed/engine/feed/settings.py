@@ -161,6 +161,9 @@ class Settings(Model):
         default=timedelta(minutes=2), description="How long the SFTP server may stay silent."
     )
     local_only: bool = Field(default=False, description="Leave the file in `export_location`, and send it nowhere.")
+    shared_destination: bool = Field(
+        default=False, description="Allow the same folder or mailbox as other tenants that say so, such as your own."
+    )
     email: CommaSeparated[Address] = Field(default=[], description="The tenant's addresses, which get each run's log.")
     email_file: bool = Field(default=False, description="Mail the file to `email` too.")
     max_mail_size: Size = Field(default=10_000_000, description="The largest file that is mailed.")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger import mirror, receiver, spans
+from etl_feed.engine.ledger import legs, mirror, receiver, spans
 from etl_feed.engine.ledger.runs import Run, now, update_run
 from etl_feed.engine.ledger.watermarks import Watermark, set_watermark
 from etl_feed.engine.model.records import StoredFile
@@ -22,6 +22,7 @@ class Delivery(BaseModel):
     stage: Stage
     file: StoredFile
     manifest: str
+    places: list[str] | None = None  # of its present sending; release 0.1.0 did not record them
 
     @property
     def manifest_name(self) -> str:
@@ -63,6 +64,7 @@ def advance(ledger: Database, delivery: Delivery, stage: Stage) -> None:
             {**dict(delivery), "file": delivery.file.model_dump_json()},
         )
         delivery.state = "in_doubt"
+        legs.extend(ledger, delivery.run_id, delivery.sequence, delivery.places)
     delivery.stage = stage
     _store(ledger, delivery)
 
@@ -77,6 +79,7 @@ def withdraw(ledger: Database, delivery: Delivery) -> None:
            DELETE FROM etl_feed.delivery WHERE stream_id = %(stream_id)s AND sequence = %(sequence)s""",
         dict(delivery),
     )
+    legs.take_back(ledger, delivery.stream_id, delivery.run_id, delivery.sequence)
 
 
 def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
@@ -88,6 +91,7 @@ def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
         receiver.store_shapes(ledger, run.stream_id, run.export.shapes, replace=True)
     else:
         outdate_other_runs(ledger, run.stream_id, run.id)
+        legs.extend(ledger, run.id, next_sequence(ledger, run.stream_id))
     if run.moves_watermark:
         set_watermark(ledger, run.stream_id, Watermark(run.export.next_start, run.export.state))
         mirror.note_deletes_delivered(ledger, run.stream_id, run.id, run.export.next_start)
@@ -97,6 +101,8 @@ def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
     if run.export.settles_rejects:
         mirror.note_mended(ledger, run)
         receiver.settle_rejects(ledger, run)
+    else:
+        mirror.note_only_possible(ledger, run.stream_id, run.id)
     # The state has its own tables now, and would make a year of runs heavy to read.
     slim = run.export.model_dump_json(exclude={"state", "span", "shapes"})
     update_run(ledger, run.id, delivered_at=now(ledger), export=slim)
@@ -121,7 +127,7 @@ def outdate_other_runs(ledger: Database, stream_id: int, run_id: int) -> None:
 
 def _store(ledger: Database, delivery: Delivery) -> None:
     ledger.execute(
-        """UPDATE etl_feed.delivery SET state = %(state)s, stage = %(stage)s
+        """UPDATE etl_feed.delivery SET state = %(state)s, stage = %(stage)s, places = %(places)s
            WHERE stream_id = %(stream_id)s AND sequence = %(sequence)s""",
         dict(delivery),
     )

@@ -1,7 +1,7 @@
 """The keys that a receiver may hold, compared with a snapshot's keys inside the ledger's database.
 
 Marks are written at export, and count only once their run is delivered. Until then a key is merely possible at the
-receiver: it is sent again if the source has it, and deleted if not.
+receiver: it is sent again if the source has it, and deleted if not, unless its file never left.
 """
 
 from collections.abc import Collection, Sequence
@@ -71,8 +71,7 @@ class Mirror:
     def count_newly_gone(self) -> int:
         return int(self._ledger.value("SELECT count(*) FROM pg_temp.difference WHERE gone AND repeated IS NULL"))
 
-    def mark_sent(self, run_id: int | None) -> None:
-        """Without a run, the keys only become possible."""
+    def mark_sent(self, run_id: int) -> None:
         self._ledger.execute(
             f"""UPDATE etl_feed.mirror_key m SET sent_by = %(run)s, repeated = NULL, had_before = {_MAY_HAVE_LEFT}
                 FROM pg_temp.difference d WHERE m.mirror_id = %(mirror)s AND m.key = d.key AND d.held AND NOT d.gone;
@@ -134,6 +133,40 @@ def note_mended(ledger: Database, run: Run) -> None:
            WHERE stream_id = %(stream)s AND m.mirror_id = id AND m.key = mended.key AND m.sent_by IS NOT NULL;
            RESET enable_nestloop""",
         {"stream": run.stream_id, "run": run.id, "live": run.moves_watermark},
+    )
+
+
+def forget_unsent_keys(ledger: Database, stream_id: int | None) -> None:
+    """Those of files that never left."""
+    ledger.execute(
+        f"DELETE FROM etl_feed.mirror_key WHERE {_OF_STREAM} AND NOT {_MAY_HAVE_LEFT}", {"stream": stream_id}
+    )
+
+
+def forget_run(ledger: Database, stream_id: int, run_id: int) -> None:
+    """Before a run that was not delivered is pruned: without it, its marks would pass for delivered."""
+    names = {"stream": stream_id, "run": run_id}
+    of_run = f"{_OF_STREAM} AND sent_by = %(run)s"
+    if ledger.execute(f"DELETE FROM etl_feed.mirror_key WHERE {of_run} AND NOT {_MAY_HAVE_LEFT}", names):
+        ledger.execute("UPDATE etl_feed.stream SET checkpoint = NULL WHERE id = %(stream)s", names)
+    ledger.execute(f"UPDATE etl_feed.mirror_key SET sent_by = NULL WHERE {of_run}", names)
+
+
+def forget_earlier_keys(ledger: Database, stream_id: int, held_from: int) -> None:
+    """All that were deleted, and those that were last sent before that sequence."""
+    ledger.execute(
+        f"""DELETE FROM etl_feed.deleted_key WHERE {_OF_STREAM};
+            DELETE FROM etl_feed.mirror_key WHERE {_OF_STREAM} AND (repeated OR %(from)s > 1 AND coalesce(sent_by, 0)
+                NOT IN (SELECT run_id FROM etl_feed.delivery WHERE stream_id = %(stream)s AND sequence >= %(from)s))""",
+        {"stream": stream_id, "from": held_from},
+    )
+
+
+def note_only_possible(ledger: Database, stream_id: int, run_id: int) -> None:
+    """The run's file has left, but it was for another database."""
+    ledger.execute(
+        f"UPDATE etl_feed.mirror_key SET sent_by = NULL WHERE {_OF_STREAM} AND sent_by = %(run)s",
+        {"stream": stream_id, "run": run_id},
     )
 
 

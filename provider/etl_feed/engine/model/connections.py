@@ -65,6 +65,10 @@ class Server(Protocol):
     def address(self) -> str:
         """host:port"""
 
+    @property
+    def login(self) -> str:
+        """user@host:port, the same however the host is capitalised."""
+
     def folder(self, path: str, timeout: timedelta, cancellation: Cancellation) -> AbstractContextManager[RemoteFolder]:
         """Log in. `timeout` is how long the server may stay silent, at any point."""
 

@@ -11,11 +11,6 @@ from etl_feed.engine.run.window import iso
 
 
 def changed_settings(feed: TenantFeed, plans: Sequence[TablePlan], state: SourceState) -> Iterator[str]:
-    if state.tenant_value not in (None, feed.value):
-        yield (
-            "Its `value` has changed since the last delivery. All rows of the new value will go, and the receiver "
-            "keeps those of the old one in every table without `deletes: mirror`."
-        )
     if feed.dialect_overridden:
         yield "This one file is for another database or client, yet takes the next sequence: the tenant must skip it."
     elif state.file_format not in (None, name := format_for(feed).name) and not state.rewound:

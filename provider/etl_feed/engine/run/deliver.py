@@ -7,9 +7,11 @@ from etl_feed.engine.ledger import deliveries
 from etl_feed.engine.ledger.deliveries import Delivery
 from etl_feed.engine.ledger.runs import get_run, update_run
 from etl_feed.engine.ledger.watermarks import note_unsent
-from etl_feed.engine.model.errors import NameTaken, PermanentError
+from etl_feed.engine.model.errors import REWIND_ALL, NameTaken, PermanentError, raise_all
 from etl_feed.engine.model.records import StoredFile
 from etl_feed.engine.parcel.files import NewFile, is_intact, locate
+from etl_feed.engine.run.apart import mix_ups
+from etl_feed.engine.run.guards import Withheld, why_kept_back
 from etl_feed.engine.run.packing import missing_file, needs_packing, scanned_export
 from etl_feed.engine.run.publishing import BytesGone, DeadEnd, Publisher, remove_temporaries
 from etl_feed.engine.run.window import iso
@@ -34,6 +36,8 @@ def deliver(work: Work) -> None:
         raise PermanentError("The file has not been zipped or encrypted as the feed asks. Run the step zip first.")
     if not locate(parcel).exists():
         raise missing_file(export, parcel)
+    if why := why_kept_back(work, session.ledger, session.run, parcel):
+        raise Withheld(work.feed, parcel, why, was_delivered=False)
     _send(work, _new_delivery(work, parcel))
 
 
@@ -45,7 +49,7 @@ def settle(work: Work) -> None:
             remove_temporaries(work, folder)
     for delivery in deliveries.find_deliveries(session.ledger, stream_id, "stage <> 'done' ORDER BY sequence"):
         try:
-            _send(work, delivery)
+            _resume(work, delivery)
         except NameTaken as taken:  # only a resend waits for a name, which a new to_file would not change
             raise PermanentError(
                 f"The resend is not finished. Sequence {delivery.sequence} of "
@@ -56,13 +60,44 @@ def settle(work: Work) -> None:
             if delivery.state == "delivered":
                 raise PermanentError(
                     f"The resend cannot go on with sequence {delivery.sequence}: {loss} Restore it, or run "
-                    f"`airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} --all`."
+                    f"`airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} --all`.",
+                    code="file_lost",
+                    remedy=REWIND_ALL,
                 ) from None
             owner = get_run(session.ledger, delivery.run_id)
             with session.fenced() as ledger:
                 deliveries.give_up(ledger, owner, delivery)
             cover = "The next incremental file covers its rows." if owner.moves_watermark else "Repeat its run."
             work.note(f"Sequence {delivery.sequence} may or may not have arrived, and {loss.reason}. {cover}")
+
+
+class _Overtaken(DeadEnd):
+    """A delivery in doubt that today's feed does not let go on."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def _resume(work: Work, delivery: Delivery) -> None:
+    ledger, places = work.session.ledger, work.places()
+    if delivery.stage == "manifest_sent" and not (work.feed.email_file or work.feed.local_only):
+        _conclude(work, delivery)  # all of it has gone, wherever that was
+        return
+    if why := why_kept_back(work, ledger, get_run(ledger, delivery.run_id), delivery.file):
+        if delivery.state == "delivered":
+            raise Withheld(work.feed, delivery.file, why, was_delivered=True)
+        # Only for the operators: the tenant may read the log.
+        work.notes.append(f"{delivery.file.name} is not sent again: {why}. If it has arrived, have it removed.")
+        raise _Overtaken("the feed has changed since")
+    # How far it has come is known only of the folder that it went to.
+    if work.feed.sftp_conn_id and delivery.places and places[-1] not in delivery.places:
+        if delivery.state != "delivered":
+            raise _Overtaken("the destination has changed since")
+        delivery.stage = "queued"
+    elif delivery.places is None and delivery.stage == "file_sent":  # by release 0.1.0, to a folder unknown
+        delivery.stage = "announced"
+    _send(work, delivery)
 
 
 def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
@@ -94,8 +129,9 @@ def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
 
 
 def _send(work: Work, delivery: Delivery) -> None:
-    session, feed = work.session, work.feed
-    again = delivery.state != "new"
+    feed = work.feed
+    raise_all(mix_ups(work, work.session.ledger))
+    delivery.places = work.places()
     if feed.sftp_conn_id and delivery.stage != "manifest_sent":
         with work.remote_folder() as folder:
             try:
@@ -106,6 +142,12 @@ def _send(work: Work, delivery: Delivery) -> None:
         _mail(work, delivery)
     if feed.local_only:
         _hand_over_locally(work, delivery)
+    _conclude(work, delivery)
+
+
+def _conclude(work: Work, delivery: Delivery) -> None:
+    session, feed = work.session, work.feed
+    again = delivery.state == "delivered" or delivery.run_id != session.run.id
     with session.fenced() as ledger:
         if delivery.state == "delivered":
             deliveries.advance(ledger, delivery, "done")

@@ -9,9 +9,11 @@ from etl_feed.engine.jobs.attach import job_failed, reuse_earlier
 from etl_feed.engine.jobs.base import DetachedJob, EtlJob, JobContext, JobResult, JobStatus
 from etl_feed.engine.ledger import audit
 from etl_feed.engine.ledger.runs import Run, find_runs, now, update_run
-from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.model.records import Export
 from etl_feed.engine.parcel.files import adopt, host_name, is_intact, move_aside, timestamp
+from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.guards import remember_contents, slips, why_withheld
 from etl_feed.engine.run.runlog import ETL_FINISHED, ETL_STARTED
 from etl_feed.engine.run.window import Window
 from etl_feed.engine.run.work import Access, Work
@@ -27,6 +29,11 @@ def generate(work: Work) -> None:
             work.notes.append("An earlier attempt has done, or is doing, the work.")
             return
         if earlier is None:
+            raise_all(slips(work, session.ledger, session.run.stream_id))
+            if session.run.export:  # its delivery may be in doubt, and must not end with another export's state
+                settle(work)
+                if session.run.delivered_at:
+                    return
             job = _prepare(work, job)
             if isinstance(job, DetachedJob):
                 job.submit()
@@ -95,7 +102,7 @@ def _earlier_attempt(work: Work, job: EtlJob) -> JobResult | None:
     earlier = job.poll() if isinstance(job, DetachedJob) else job.attach(run.etl_started_at)
     if earlier and earlier.status == JobStatus.RUNNING:
         return earlier
-    if not reuse_earlier(earlier):
+    if not reuse_earlier(earlier) or why_withheld(work, work.session.ledger, run):
         return None
     if run.export:
         return earlier if run.export.file is None or is_intact(run.export.file) else None
@@ -123,6 +130,7 @@ def _prepare(work: Work, job: EtlJob) -> EtlJob:
         fresh["window_end"] = None  # it is the time of an earlier attempt's snapshot
     session.update(etl_started_at=now(session.ledger), **fresh)
     if not isinstance(job, ExportJob):
+        remember_contents(work, {})
         work.log.info(f"Window: {Window.of(session.run)}")
     return external_job(work, session.run) or job
 

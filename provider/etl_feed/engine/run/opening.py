@@ -9,6 +9,7 @@ from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.guards import slips
 from etl_feed.engine.run.preflight import examine
 from etl_feed.engine.run.window import Window, check_nothing_stayed_local, choose_window
 from etl_feed.engine.run.work import Work
@@ -29,7 +30,7 @@ def preflight(work: Work, holder: Holder) -> None:
     for warning in findings.warnings:
         work.log.note(warning, logging.WARNING)
     work.notes += findings.warnings
-    raise_all(findings.problems)
+    raise_all([*slips(work, session.ledger, stream_id), *findings.problems])
 
 
 def claim(work: Work, holder: Holder) -> None:

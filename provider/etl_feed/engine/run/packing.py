@@ -6,6 +6,7 @@ from etl_feed.engine.model.records import Export, StoredFile
 from etl_feed.engine.parcel.archive import packed_output
 from etl_feed.engine.parcel.files import NewFile, host_name, is_intact, locate
 from etl_feed.engine.run import runlog
+from etl_feed.engine.run.guards import why_unprotected
 from etl_feed.engine.run.work import Work
 
 _WAY_OUT = "Nothing was sent. Run it again, or clear its task `generate`."
@@ -31,7 +32,9 @@ def scan(work: Work) -> None:
 def pack(work: Work) -> None:
     """The built-in export zips as it writes, which leaves only other jobs' files, and encryption, to do here."""
     export, feed, earlier = scanned_export(work), work.feed, work.session.run.parcel
-    if export.file is None or not needs_packing(work, export) or (earlier and is_intact(earlier)):
+    if export.file is None or not needs_packing(work, export):
+        return
+    if earlier and is_intact(earlier) and not why_unprotected(feed, earlier):
         return
     parcel = export.file
     if feed.zip and not export.zipped:

@@ -1,16 +1,20 @@
 """What every step has at hand."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.feed.allowance import contents_of
 from etl_feed.engine.ledger.deliveries import next_sequence
 from etl_feed.engine.ledger.session import Session
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.connections import Connections, Mailer, RemoteFolder, SigningKey
+from etl_feed.engine.model.contents import Contents
+from etl_feed.engine.model.places import LOCAL, database_url, folder_path, mailbox
+from etl_feed.engine.model.records import Shape
 from etl_feed.engine.parcel.files import Folders, timestamp
 from etl_feed.engine.run.runlog import RunLog
 from etl_feed.engine.source.snapshot import open_source
@@ -30,6 +34,19 @@ class Access:
     @property
     def folders(self) -> Folders:
         return Folders(self.feed)
+
+    def places(self) -> list[str]:
+        """Where the tenant's files go."""
+        feed = self.feed
+        places = [mailbox(address) for address in sorted(feed.email)] if feed.email_file else []
+        if feed.sftp_conn_id and feed.remote_dir:
+            places.append(f"sftp://{self.connections.server(feed.sftp_conn_id).login}/{folder_path(feed.remote_dir)}")
+        return places or [LOCAL]
+
+    def contents(self, shapes: Mapping[str, Shape] | None = None) -> Contents:
+        """What a file holds that is made today, with tables of these shapes."""
+        source = database_url(self.connections.postgres(self.feed.source_conn_id))
+        return contents_of(self.feed, source, self.places(), shapes or {})
 
     def mailer(self) -> Mailer:
         return self.connections.mailer(self.feed.smtp_conn_id or "smtp_default")

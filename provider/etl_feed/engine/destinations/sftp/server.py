@@ -35,6 +35,10 @@ class SshServer:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
+    def login(self) -> str:
+        return f"{self.username or ''}@{self.host.lower().rstrip('.')}:{self.port}"
+
+    @property
     def connection(self) -> str:
         """Where a person changes these settings."""
         return f"connection {self.conn_id!r}" if self.conn_id else "the connection"

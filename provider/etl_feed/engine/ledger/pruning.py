@@ -1,0 +1,54 @@
+"""Removing runs that nothing needs any more."""
+
+from datetime import datetime
+from pathlib import Path
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.ledger import mirror
+from etl_feed.engine.ledger.runs import Run
+
+# The newest run is kept for `status`, the newest delivery for the next manifest's `previous`.
+_SPENT = """
+    stream_id = %(stream)s AND status <> 'RUNNING' AND finished_at < %(before)s
+    AND id <> (SELECT max(id) FROM etl_feed.run WHERE stream_id = %(stream)s AND purpose = 'feed')
+    AND id NOT IN (SELECT run_id FROM etl_feed.reject WHERE stream_id = %(stream)s AND open)
+    AND id NOT IN (
+        SELECT run_id FROM etl_feed.delivery WHERE stream_id = %(stream)s AND (
+            stage <> 'done' OR sequence = (
+                SELECT max(sequence) FROM etl_feed.delivery WHERE stream_id = %(stream)s AND state = 'delivered'
+            )
+        )
+    )
+"""
+_SAME_NAME = """
+    SELECT DISTINCT ON (r.id) file ->> 'sha256'
+    FROM etl_feed.run r JOIN etl_feed.stream s ON s.id = r.stream_id,
+         unnest(ARRAY[export -> 'file', parcel, jsonb_build_object('path', job_file)]) file
+    WHERE s.tenant = %s AND r.id <> %s AND file ->> 'path' = %s ORDER BY r.id, 1
+"""
+
+
+def spent_runs(ledger: Database, stream_id: int | None, before: datetime) -> list[int]:
+    rows = ledger.rows(
+        f"SELECT id FROM etl_feed.run WHERE {_SPENT} ORDER BY id", {"stream": stream_id, "before": before}
+    )
+    return [run_id for (run_id,) in rows]
+
+
+def forget_run(ledger: Database, run: Run, before: datetime) -> bool:
+    """Unless it is no longer spent."""
+    names = {"stream": run.stream_id, "before": before, "run": run.id}
+    with ledger.transaction():
+        # Under the stream's lock, the run can be neither resumed nor resent meanwhile.
+        ledger.execute("SELECT FROM etl_feed.stream WHERE id = %(stream)s FOR UPDATE", names)
+        spent = ledger.rows(f"SELECT delivered_at FROM etl_feed.run WHERE id = %(run)s AND {_SPENT} FOR UPDATE", names)
+        if spent and spent[0][0] is None:
+            mirror.forget_run(ledger, run.stream_id, run.id)
+        if spent:
+            ledger.execute("DELETE FROM etl_feed.run WHERE id = %(run)s", names)
+    return bool(spent)
+
+
+def checksums_under_name(ledger: Database, run: Run, path: Path) -> list[str | None]:
+    """Of the files that the tenant's other runs, of any feed, have kept at this path."""
+    return [checksum for (checksum,) in ledger.rows(_SAME_NAME, [run.tenant, run.id, str(path)])]

@@ -1,0 +1,74 @@
+"""Refusing a tenant that has another customer's rows, folder or mailbox."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.ledger.addresses import recent_addresses, store_addresses
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.places import database_url
+from etl_feed.engine.run.work import Access
+
+_MOST_NAMED = 5
+_ONE_CUSTOMER = "If they are one customer, give one `same_customer_as` with the other's id"
+
+
+def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
+    feed, neighbours = access.feed, access.feed.neighbours()
+
+    def source(conn_id: str) -> str:
+        keywords = access.connections.postgres(conn_id)
+        return f"{keywords.get('user', '')}@{database_url(keywords)}"
+
+    def login(conn_id: str) -> str:
+        return access.connections.server(conn_id).login.casefold()
+
+    if twins := _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_value, source):
+        yield PermanentError(
+            f"Tenant {feed.tenant} has the same `value` and source as {_some(twins)}, so they would get the same rows. "
+            f"Correct the `value`. {_ONE_CUSTOMER}.",
+            code="same_rows",
+        )
+    sharing = _on_same_address(ledger, feed.feed, feed.sftp_conn_id or "", neighbours.same_path, login)
+    for others, place, setting in (
+        (sharing, f"the folder {feed.remote_dir} of one login", "`sftp_conn_id` or `remote_dir`"),
+        (neighbours.same_mailbox, f"the mailbox {_some(neighbours.same_mailbox.values())}", "`email`"),
+    ):
+        if others:
+            yield PermanentError(
+                f"Tenant {feed.tenant} shares {place} with {_some(others)}, so each could read the other's files. "
+                f"Correct {setting}. {_ONE_CUSTOMER}; if the place is your own, give both `shared_destination: true`.",
+                code="same_place",
+            )
+
+
+def _on_same_address(
+    ledger: Database, feed: str, own: str, others: Mapping[str, str], look_up: Callable[[str], str]
+) -> list[str]:
+    """Those of the `others` whose connection leads where ours does.
+
+    A thousand tenants with a folder `inbox` must not look up a thousand connections each, so the ledger keeps the
+    answers for a while. They serve only as long as our own connection is unchanged, and never as grounds to refuse.
+    """
+
+    def address(conn_id: str) -> str:
+        try:
+            return look_up(conn_id)
+        except EtlFeedError:  # nothing goes through it, and its own tenant is told why
+            return ""
+
+    same, conn_ids = {own}, {*others.values()} - {own}
+    if conn_ids and (ours := address(own)):
+        known = recent_addresses(ledger, feed, {own, *conn_ids})
+        if known.get(own) != ours:
+            known = {}
+        fresh = {conn_id: address(conn_id) for conn_id in conn_ids if known.get(conn_id, ours) == ours}
+        if fresh:
+            store_addresses(ledger, feed, {**fresh, own: ours})
+        same |= {conn_id for conn_id, found in fresh.items() if found == ours}
+    return [tenant for tenant, conn_id in others.items() if conn_id in same]
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _MOST_NAMED:,} more" if len(distinct) > _MOST_NAMED else ""
+    return ", ".join(distinct[:_MOST_NAMED]) + more

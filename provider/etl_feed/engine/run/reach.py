@@ -1,0 +1,55 @@
+"""Which of the keys that a tenant was ever sent may go to today's destination as deletes.
+
+A delete shows its key. So a key from before the destination changed may go there only if it is surely the tenant's own:
+the same receiver may be behind the new address, and needs that delete.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.feed.allowance import foreign_rows
+from etl_feed.engine.ledger.deliveries import next_sequence
+from etl_feed.engine.ledger.legs import Leg, legs_of
+from etl_feed.engine.model.contents import Contents
+
+
+@dataclass(frozen=True)
+class Reach:
+    arrived_at: int = 1  # the sequence from which on deliveries have gone to today's destination
+    held_from: int = 1  # a key that was last sent in an earlier sequence must be forgotten, not deleted
+    deleted_from: int = 1  # a delete that went in an earlier sequence must not be repeated
+    is_new: bool = False  # no delivery has gone there yet with today's value
+
+
+def reach_of(ledger: Database, stream_id: int, today: Contents) -> Reach:
+    """`today` is from `Access.contents`."""
+    return _reach(legs_of(ledger, stream_id), next_sequence(ledger, stream_id), today)
+
+
+def _reach(legs: Sequence[Leg], upcoming: int, today: Contents) -> Reach:
+    def has_same_value(leg: Leg) -> bool:
+        return leg.contents.value in (None, today.value)
+
+    def is_here(leg: Leg) -> bool:
+        if leg.places is None:  # as `legs.extend` will assume
+            return legs[-1].places is None and has_same_value(legs[-1])
+        return set(today.made_for or ()) <= set(leg.places)
+
+    elsewhere = [position for position, leg in enumerate(legs) if not is_here(leg)]
+    if not elsewhere:
+        return Reach(is_new=not (legs and has_same_value(legs[-1])))
+    left, here = legs[elsewhere[-1]], legs[elsewhere[-1] + 1 :]
+    arrived_at, on_arrival = (here[0].first_sequence, here[0].contents) if here else (upcoming, today)
+    strangers = [position for position in elsewhere if not has_same_value(legs[position])]
+    if not has_same_value(left) or any(foreign_rows(left.contents, on_arrival)):
+        held_from = arrived_at
+    else:  # rows of a filter that was corrected before the move were deleted there, and live on only as deletes
+        held_from = legs[strangers[-1] + 1].first_sequence if strangers else 1
+    has_foreign_deletes = strangers or any(any(foreign_rows(legs[each].contents, on_arrival)) for each in elsewhere)
+    return Reach(
+        arrived_at=arrived_at,
+        held_from=held_from,
+        deleted_from=arrived_at if has_foreign_deletes else 1,
+        is_new=not (here and has_same_value(here[-1])),
+    )

@@ -1,0 +1,111 @@
+"""A delete shows its key, so only keys that may have reached this destination go as deletes."""
+
+import pytest
+
+from etl_feed.engine.commands.preview import check
+from tests.engine.guards.slips import bytes_in, change_table, drop_connection, move, try_locally
+from tests.support import STEPS
+
+
+def assert_only_its_own(rig):
+    assert b"ann@acme" in bytes_in(rig.inbox)
+    assert b"stranger" not in bytes_in(rig.inbox)
+    rig.assert_equal("person", where="tenant_id = 1")
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_keys_of_a_file_that_never_left_are_not_deleted(rig, pruned):
+    rig.acme["value"] = 2
+    rig.tasks("slip", *STEPS[: STEPS.index("deliver")], "report")
+    rig.acme["value"] = 1
+    if pruned:
+        rig.tasks("newer", "preflight", "report")  # the newest run is never pruned
+        assert rig.prune_all().runs == 1
+    rig.run()
+    assert_only_its_own(rig)
+
+
+def test_nor_when_the_same_run_exports_again(rig):
+    rig.acme["value"] = 2
+    rig.tasks("daily", *STEPS[:3])
+    rig.acme["value"] = 1
+    rig.tasks("daily", *STEPS[2:])
+    assert_only_its_own(rig)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_keys_of_a_local_trial_are_not_deleted_at_the_server(rig, pruned):
+    try_locally(rig, value=2)
+    if pruned:
+        try_locally(rig, value=2)
+        assert rig.prune_all().runs == 1
+    rig.pipeline().rewind(None)
+    rig.run()
+    assert_only_its_own(rig)
+
+
+@pytest.mark.parametrize("slip", ["value", "where"])
+@pytest.mark.parametrize("corrected_first", [False, True])
+def test_a_wrong_filter_together_with_a_wrong_place(rig, slip, corrected_first):
+    rig.configure(tenant_column=None)
+    change_table(rig, where="tenant_id = :tenant" if slip == "value" else "tenant_id <> :tenant")
+    rig.acme["value"] = 2 if slip == "value" else 1
+    rig.run()
+    rig.acme["value"] = 1
+    change_table(rig, where="tenant_id = :tenant")
+    if corrected_first:
+        rig.run(accept=True)
+        rig.prune_all()
+    assert b"eve@stranger" in bytes_in(move(rig))
+    rig.pipeline().rewind(None)
+    rig.run(accept=True)
+    rig.pipeline().rewind(None)
+    rig.run()
+    assert_only_its_own(rig)
+
+
+def test_a_wrong_value_that_may_have_arrived_is_deleted_there(rig, interrupt):
+    rig.acme["value"] = 2
+    interrupt("rename", ".txt", drop_connection, after=True)
+    assert not rig.pipeline().run().ok
+    [stray] = rig.inbox.iterdir()
+    rig.receiver.psql("-f", stray)
+    rig.acme["value"] = 1
+    rig.run(accept=True)
+    assert b"eve@stranger" in rig.delivered()[-1].read_bytes()
+
+
+@pytest.mark.parametrize("once_wrong", [False, True])
+def test_a_tenants_own_deletes_follow_it_to_a_new_folder(rig, once_wrong):
+    if once_wrong:
+        rig.acme["value"] = 2
+        rig.run()
+        rig.acme["value"] = 1
+    rig.run(accept=True)
+    rig.collect()
+    move(rig)
+    rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
+    assert rig.run() == {"person": 0}
+    rig.assert_equal("person", where="tenant_id = 1")
+
+
+def test_a_changed_value_stops_until_it_is_accepted_once(rig):
+    rig.run()
+    rig.run()
+    rig.prune_all()
+    rig.acme["value"] = 2
+    assert "--accept" in rig.fail().message
+    assert "--accept" in str(*check(rig.access()).problems)
+    rig.pipeline().rewind(None)
+    assert "--accept" in rig.fail().message
+    assert b"stranger" not in bytes_in(rig.inbox)
+    rig.run(accept=True)
+    rig.run()
+    rig.assert_equal("person", where="tenant_id = 2")
+
+
+def test_so_it_does_in_a_feed_that_is_not_incremental(rig):
+    rig.configure({"name": "person"}, incremental=False)
+    rig.run()
+    rig.acme["value"] = 2
+    assert "--accept" in rig.fail().message
