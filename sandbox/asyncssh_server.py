@@ -6,7 +6,7 @@ import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import asyncssh
 
@@ -28,6 +28,11 @@ class Quirks:
     max_file_size: int | None = None  # a write past this fails, as on a full disk
     drops_writes_after: int | None = None  # a write past this is acknowledged, and lost
     stalls_after: int | None = None  # a write past this is never answered
+    # Keyboard-interactive rounds in place of the password. Each lists (prompt, is the answer shown, right answer).
+    challenges: list[list[tuple[bytes, bool, str]]] | None = None
+    key_step: Literal["first", "last"] | None = None  # a key, any key, is needed as well
+    password_has_expired: bool = False
+    turns_away_with: str | None = None  # the reason with which it hangs up on every login
 
 
 class QuirkyServer(Server):
@@ -50,6 +55,7 @@ class QuirkyServer(Server):
         self.inbox.mkdir(parents=True)
         self.collected.mkdir()
         self.collections: list[str] = []  # names in order, with repeats
+        self.answers: list[str] = []  # every password and answer that it was given
         self.stalled = threading.Event()
         key = asyncssh.generate_private_key(host_key_type)
         self.host_key = key.export_public_key().decode().strip()
@@ -86,7 +92,7 @@ class QuirkyServer(Server):
         listener = await asyncssh.listen(
             self.host,
             self.port,
-            server_factory=lambda: _Login(connections),
+            server_factory=lambda: _Login(connections, self),
             sftp_factory=lambda channel: _Files(channel, self),
             gss_host=None,
             **self._options,
@@ -99,17 +105,58 @@ class QuirkyServer(Server):
 
 
 class _Login(asyncssh.SSHServer):
-    def __init__(self, connections: list[asyncssh.SSHServerConnection]) -> None:
-        self._connections = connections
+    def __init__(self, connections: list[asyncssh.SSHServerConnection], server: QuirkyServer) -> None:
+        self._connections, self._server, self._quirks = connections, server, server.quirks
+        self._steps = {None: ["secret"], "first": ["key", "secret"], "last": ["secret", "key"]}[self._quirks.key_step]
+        self._rounds: list[list[tuple[bytes, bool, str]]] = []
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connections.append(conn)
+        self._connection = conn
+        let_in = conn.send_userauth_success
 
-    def password_auth_supported(self) -> bool:
+        async def end_step() -> None:
+            self._steps.pop(0)
+            if self._steps:
+                conn.send_userauth_failure(partial_success=True)
+            else:
+                await let_in()
+
+        conn.send_userauth_success = end_step  # asyncssh's server knows no login of several steps
+
+    def begin_auth(self, username: str) -> bool:
+        if self._quirks.turns_away_with:
+            self._connection.disconnect(asyncssh.DISC_TOO_MANY_CONNECTIONS, self._quirks.turns_away_with)
         return True
 
+    def public_key_auth_supported(self) -> bool:
+        return self._steps[0] == "key"
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        return True
+
+    def password_auth_supported(self) -> bool:
+        return self._steps[0] == "secret" and self._quirks.challenges is None
+
     def validate_password(self, username: str, password: str) -> bool:
+        self._server.answers.append(password)
+        if self._quirks.password_has_expired:
+            raise asyncssh.PasswordChangeRequired("Your password has expired")
         return (username, password) == (QuirkyServer.user, QuirkyServer.password)
+
+    def kbdint_auth_supported(self) -> bool:
+        return self._steps[0] == "secret" and self._quirks.challenges is not None
+
+    def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Any:
+        self._rounds = list(self._quirks.challenges or [])
+        return self._next_challenge()
+
+    def validate_kbdint_response(self, username: str, responses: Any) -> Any:
+        self._server.answers += responses
+        return list(responses) == [answer for _, _, answer in self._rounds.pop(0)] and self._next_challenge()
+
+    def _next_challenge(self) -> Any:
+        return ("", "", "", [(prompt, is_shown) for prompt, is_shown, _ in self._rounds[0]]) if self._rounds else True
 
 
 class _Files(asyncssh.SFTPServer):

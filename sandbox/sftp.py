@@ -53,7 +53,7 @@ class Sshd(Server):
             **(settings or {}),
         }
         self._config = self.folder / "sshd_config"
-        self._config.write_text("".join(f"{keyword} {value}\n" for keyword, value in config.items()))
+        self._config.write_text("".join(f"{keyword} {value}\n" for keyword, value in config.items()), "utf-8")
         for path in (self.root, self._config, self.folder / "host_key", Path(f"{self.key_file}.pub")):
             folders.give_to_server(path)
         self.daemon: Daemon | None = None

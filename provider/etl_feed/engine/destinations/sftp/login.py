@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from asyncssh.mac import get_default_mac_algs
 from asyncssh.packet import SSHPacket
 from asyncssh.public_key import get_default_public_key_algs
 
+from etl_feed.engine.destinations.sftp.dialogue import Dialogue
 from etl_feed.engine.destinations.sftp.server import SshServer
 from etl_feed.engine.model.errors import PermanentError
 
@@ -28,64 +29,70 @@ ALGORITHMS: dict[str, tuple[str, Callable[[], list[bytes]], list[str]]] = {
 }
 
 
-class _Client(asyncssh.SSHClient):
-    untrusted_key: asyncssh.SSHKey | None = None
-
-    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        """asyncssh asks only about a key that it does not know."""
-        self.untrusted_key = key
-        return False
-
-
 async def log_in(server: SshServer) -> asyncssh.SSHClientConnection:
-    client = _Client()
+    keys = _given_keys(server)
+    dialogue = Dialogue(server)
     try:
         return await asyncssh.connect(
             server.host,
             server.port,
-            client_factory=lambda: client,
+            client_factory=lambda: dialogue,
             username=server.username or (),
-            password=server.password,
             known_hosts=_known_hosts(server),
             compression_algs=["none", "zlib@openssh.com", "zlib"],
             login_timeout=0,  # the session keeps the time
             gss_host=None,
             x509_trusted_certs=None,
-            **_credentials(server),
+            utf8_decode_errors="replace",
+            **_key_options(server, keys),
             **_algorithms(server),
         )
     except asyncssh.HostKeyNotVerifiable as error:
-        raise _untrusted(server, client.untrusted_key, error.reason) from None
+        raise _untrusted(server, dialogue.untrusted_key, error.reason) from None
     except asyncssh.KeyExchangeFailed as error:
         raise _no_common_algorithm(server, error.reason) from None
-    except asyncssh.PermissionDenied:
-        may_be_old = (server.private_key or server.key_file) and not server.legacy_algorithms
-        raise PermanentError(
-            f"{server.address} refused the login of user {server.username!r}. Correct the login and the password, "
-            f"or the `private_key` or `key_file` extra, of {server.connection}."
-            + (' An old server may take an RSA key only with "legacy_algorithms": true.' if may_be_old else "")
-        ) from None
+    except (asyncssh.PermissionDenied, asyncssh.IllegalUserName):
+        raise _refused(server, dialogue) from None
+    except asyncssh.ProtocolError as error:
+        if "authentication failures" not in error.reason:  # OpenSSH's words once MaxAuthTries is used up
+            raise
+        raise _refused(server, dialogue) from None
     except ValueError as error:
         raise PermanentError(f"The SSH settings of {server.connection} cannot be used: {error}.") from None
 
 
-def _credentials(server: SshServer) -> dict[str, Any]:
+def _key_options(server: SshServer, keys: Sequence[asyncssh.SSHKeyPair]) -> dict[str, Any]:
     # Offering other keys before the given credentials can use up the server's allowance of tries.
+    if keys:
+        return {"client_keys": keys, "agent_path": None}
+    return {"client_keys": () if server.look_for_keys and not server.password else None}
+
+
+def _given_keys(server: SshServer) -> Sequence[asyncssh.SSHKeyPair]:
     if not (server.private_key or server.key_file):
-        return {"client_keys": () if server.look_for_keys and not server.password else None}
+        return []
     passphrase = server.passphrase or server.password
+    text = server.private_key or ""
     try:
-        if server.private_key:
-            keys = asyncssh.load_keypairs([asyncssh.import_private_key(server.private_key, passphrase)])
-        else:
-            keys = asyncssh.load_keypairs([Path(server.key_file or "").expanduser()], passphrase)
-    except (OSError, ValueError) as error:
-        extra = "private_key" if server.private_key else "key_file"
-        raise PermanentError(
-            f"The `{extra}` extra of {server.connection} gives no usable key ({error}). It needs a private key in "
-            "OpenSSH or PEM form and, if that is encrypted, the `private_key_passphrase` extra."
-        ) from None
-    return {"client_keys": keys, "agent_path": None}
+        if text:
+            return asyncssh.load_keypairs([asyncssh.import_private_key(text, passphrase)])
+        path = Path(server.key_file or "").expanduser()
+        text = path.read_text(errors="replace")
+        return asyncssh.load_keypairs([path], passphrase)  # by its path, which also finds its certificate
+    except OSError as error:
+        fault = f"({error}). Give each worker that file, and the right to read it."
+    except ValueError as error:
+        fault = (
+            f"({error}). It needs a private key in OpenSSH or PEM form and, if that is encrypted, "
+            "the `private_key_passphrase` extra."
+        )
+    if "PuTTY-User-Key-File" in text:
+        fault = (
+            "(it is in PuTTY's form). Convert it with `puttygen KEY.ppk -O private-openssh -o KEY`, "
+            "or in PuTTYgen with Conversions > Export OpenSSH key."
+        )
+    extra = "private_key" if server.private_key else "key_file"
+    raise PermanentError(f"The `{extra}` extra of {server.connection} gives no usable key {fault}")
 
 
 def _known_hosts(server: SshServer) -> object:
@@ -132,6 +139,27 @@ def _algorithms(server: SshServer) -> dict[str, Any]:
             continue
         options[option] = [name for name in dict.fromkeys(names) if name not in disabled]
     return options
+
+
+def _refused(server: SshServer, dialogue: Dialogue) -> PermanentError:
+    has_key = server.private_key or server.key_file
+    start = f"{server.address} refused the login of user {server.username!r}."
+    if dialogue.notice:
+        start += f" It said: {dialogue.notice}."
+    if dialogue.unanswered:
+        return PermanentError(
+            f"{start} After the password it asks {dialogue.unanswered}, which only a person can answer. Renew the "
+            "password if it has expired, or ask the server's owner for a login that needs only a key or a password."
+        )
+    if server.password and not dialogue.gave_password and not has_key:
+        return PermanentError(
+            f"{start} It takes no password. Set the `private_key` or `key_file` extra of {server.connection}."
+        )
+    may_be_old = has_key and not server.legacy_algorithms
+    return PermanentError(
+        f"{start} Correct the login and the password, or the `private_key` or `key_file` extra, of {server.connection}."
+        + (' An old server may take an RSA key only with "legacy_algorithms": true.' if may_be_old else "")
+    )
 
 
 def _untrusted(server: SshServer, key: asyncssh.SSHKey | None, reason: str) -> PermanentError:

@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 
 import asyncssh
 
+from etl_feed.engine.destinations.sftp.dialogue import quoted
 from etl_feed.engine.destinations.sftp.login import log_in
 from etl_feed.engine.destinations.sftp.server import SshServer
 from etl_feed.engine.model.cancellation import Cancellation
@@ -86,11 +87,7 @@ class Session:
                 self._check(began)
             return future.result()
         except (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, asyncssh.DisconnectError, OSError) as error:
-            verb = "Lost the connection" if hasattr(self, "connection") else "Cannot connect"
-            self._broken = EtlFeedError(
-                f"{verb} to {self.server.address}: {error}. If this lasts, check the network, and the host and port "
-                f"of {self.server.connection}."
-            )
+            self._broken = EtlFeedError(self._explain(error))
             raise self._broken from None
 
     @contextmanager
@@ -101,6 +98,20 @@ class Session:
             self._limits(min(self._patience, TIDYING_SECONDS), Cancellation()),
         ):
             yield
+
+    def _explain(self, error: Exception) -> str:
+        server, logged_in = self.server, hasattr(self, "connection")
+        start = f"{'Lost the connection' if logged_in else 'Cannot connect'} to {server.address}"
+        if isinstance(error, asyncssh.DisconnectError) and not isinstance(error, asyncssh.ConnectionLost):
+            return f"{start}: the session was ended with {quoted(error.reason)}. If this lasts, ask the server's owner."
+        if logged_in:
+            return f"{start}: {error}. If this lasts, ask the server's owner whether it or a firewall ends sessions."
+        if isinstance(error, asyncssh.ConnectionLost | ConnectionResetError | BrokenPipeError):
+            return (
+                f"{start}: it hung up before the login was over. If this lasts, ask its owner whether it limits "
+                "connections, and lets this worker's address in."
+            )
+        return f"{start}: {error}. If this lasts, check the network, and the host and port of {server.connection}."
 
     def _check(self, began: float) -> None:
         self._cancellation.check()
