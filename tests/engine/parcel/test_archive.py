@@ -38,10 +38,22 @@ def test_members_come_back_and_a_small_zip_needs_no_zip64(tmp_path):
     assert stored.path.stat().st_mode & 0o007 == 0
 
 
+def streamed_sizes(path):
+    """As a reader finds them that keeps to the format's letter, and never sees the directory at the archive's end."""
+    from stream_unzip import stream_unzip
+
+    with path.open("rb") as file:
+        members = stream_unzip(iter(lambda: file.read(1 << 16), b""))
+        return {name.decode(): sum(map(len, blocks)) for name, _, blocks in members}
+
+
 @pytest.mark.heavy
-def test_unzip_opens_a_member_past_4_gib(tmp_path):
+def test_unzip_and_a_streaming_reader_open_a_member_past_4_gib(tmp_path):
+    """Zeros, which take a few megabytes on disk."""
     block = bytes(2**20)
-    stored = write_zip(tmp_path, [*[(block, None)] * 4100, (b"after", "small.csv")])
+    stored = write_zip(tmp_path, [(b"before", "first.csv"), *[(block, None)] * 4100, (b"after", "small.csv")])
+    assert stored.sha256 == hashlib.sha256(stored.path.read_bytes()).hexdigest()
+    assert streamed_sizes(stored.path) == {"first.csv": 6, "default.sql": 4100 * 2**20, "small.csv": 5}
     with zipfile.ZipFile(stored.path) as archive:
         assert archive.getinfo("default.sql").file_size == 4100 * 2**20
         assert archive.read("small.csv") == b"after"

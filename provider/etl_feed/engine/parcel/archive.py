@@ -2,6 +2,7 @@
 
 `zipfile` cannot deflate with ISA-L, and must know beforehand whether a member will pass 4 GiB. This writer puts sizes
 after the data and turns to Zip64 only where a number needs it, so that small files suit even the oldest readers.
+A reader that streams learns of Zip64 from a member's header, so each header has room for the sign to be added later.
 """
 
 import struct
@@ -23,6 +24,8 @@ _FLAGS = 0x0808  # sizes follow the data; names are UTF-8
 _VERSION, _VERSION_64, _MADE_ON_UNIX = 20, 45, 3 << 8
 _FILE_MODE = 0o100640 << 16
 _MAX_16, _MAX_32 = 0xFFFF, 0xFFFFFFFF
+# Two extra fields of one length. The second is the format's "growth hint", which readers skip.
+_ZIP64_SIGN, _PADDING = struct.pack("<2H16x", 1, 16), struct.pack("<4H12x", 0xA220, 16, 0xA028, 12)
 # Whatever its size, a block makes the worker wait several times for the interpreter's lock.
 _SMALLEST_HANDOVER, _MOST_BLOCKS_WAITING = 1 << 21, 3
 
@@ -50,8 +53,7 @@ class ZipOutput:
         if not self._members or self._members[-1].name != name:
             self._end_member()
             self._members.append(_Member(name, self._file.size))
-            fields = (_VERSION, _FLAGS, _DEFLATE, self._dos_time, self._dos_date, 0, 0, 0, len(name), 0)
-            self._file.write(struct.pack("<4s5H3L2H", b"PK\3\4", *fields) + name)
+            self._file.write(self._header(name, large=False))
         current = self._members[-1]
         current.crc = isal_zlib.crc32(data, current.crc)
         current.size += len(data)
@@ -70,6 +72,11 @@ class ZipOutput:
         count = min(count, _MAX_16)
         self._file.write(struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, count, count, end - start, min(start, _MAX_32), 0))
 
+    def _header(self, name: bytes, *, large: bool) -> bytes:
+        version, size, extra = (_VERSION_64, _MAX_32, _ZIP64_SIGN) if large else (_VERSION, 0, _PADDING)
+        fields = (version, _FLAGS, _DEFLATE, self._dos_time, self._dos_date, 0, size, size, len(name), len(extra))
+        return struct.pack("<4s5H3L2H", b"PK\3\4", *fields) + name + extra
+
     def _write_packed(self, packed: bytes) -> None:
         self._members[-1].packed_size += len(packed)
         self._file.write(packed)
@@ -79,7 +86,10 @@ class ZipOutput:
             self._write_packed(self._deflater.flush())
             self._deflater = isal_zlib.compressobj(_LEVEL, isal_zlib.DEFLATED, -15)
             last = self._members[-1]
-            layout = "<4sL2Q" if max(last.size, last.packed_size) >= _MAX_32 else "<4s3L"
+            large = max(last.size, last.packed_size) >= _MAX_32
+            if large:
+                self._file.overwrite(last.offset, self._header(last.name, large=True))
+            layout = "<4sL2Q" if large else "<4s3L"
             self._file.write(struct.pack(layout, b"PK\7\10", last.crc, last.packed_size, last.size))
 
     def _directory_entry(self, member: _Member) -> bytes:

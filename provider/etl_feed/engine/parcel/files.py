@@ -112,6 +112,13 @@ class NewFile:
             os.posix_fadvise(self._file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
             self._written_back = self.size
 
+    def overwrite(self, offset: int, data: bytes) -> None:
+        """Replace bytes that were written before. The whole file is read again for its hash."""
+        self._file.flush()
+        os.pwrite(self._file.fileno(), data, offset)
+        with self._path.open("rb") as written:
+            self._hash = hashlib.file_digest(written, "sha256")
+
     def keep_as(self, path: Path) -> StoredFile:
         self._file.flush()
         os.fsync(self._file.fileno())
