@@ -1,3 +1,5 @@
+import os
+import sys
 from contextlib import closing
 from datetime import timedelta
 
@@ -12,11 +14,42 @@ from etl_feed.engine.model.connections import SigningKey
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.hooks import AirflowConnections
 from etl_feed.hooks.postgres import HOOK_EXTRAS
+from sandbox.processes import run
 
 
 def test_an_unknown_id_says_how_to_add_it():
-    with pytest.raises(PermanentError, match="AIRFLOW_CONN_ABSENT"):
+    with pytest.raises(EtlFeedError, match="AIRFLOW_CONN_ABSENT"):
         AirflowConnections().postgres("absent")
+
+
+SLOW_VAULT = """
+from airflow.secrets import BaseSecretsBackend
+
+class Vault(BaseSecretsBackend):
+    answers = iter([False, True, False, False, True])
+
+    def get_conn_value(self, conn_id, team_name=None):
+        if not next(Vault.answers):
+            raise TimeoutError
+        return "postgres://from-the-vault"
+"""
+THREE_ATTEMPTS = """
+from etl_feed.hooks import AirflowConnections
+
+for _ in range(3):
+    try:
+        print(AirflowConnections().postgres("kept")["host"])
+    except Exception as error:
+        print(type(error).__name__, "no answer from the secrets backend" in str(error))
+"""
+
+
+def test_a_secrets_backend_that_times_out_is_asked_again_at_once_and_by_the_next_attempt(tmp_path):
+    """In a process of its own, since Airflow keeps a backend once it has loaded it."""
+    (tmp_path / "vault.py").write_text(SLOW_VAULT)
+    env = {**os.environ, "AIRFLOW__SECRETS__BACKEND": "vault.Vault"}
+    said = run([sys.executable, "-c", THREE_ATTEMPTS], cwd=tmp_path, env=env).stdout.splitlines()
+    assert said[-3:] == ["from-the-vault", "EtlFeedError True", "from-the-vault"]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ _EASILY_SWAPPED = frozenset({"postgres", "sftp", "ssh", "smtp"})
 class AirflowConnections:
     """Looks each connection up once. What it returns may be used from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, team: str | None = None) -> None:
+        self._team = team
         self._found: dict[str, ConnectionFields] = {}
 
     def postgres(self, conn_id: str) -> dict[str, Any]:
@@ -38,7 +39,7 @@ class AirflowConnections:
 
     def _get(self, conn_id: str, *types: str) -> ConnectionFields:
         if conn_id not in self._found:
-            self._found[conn_id] = look_up(conn_id)
+            self._found[conn_id] = look_up(conn_id, self._team)
         fields = self._found[conn_id]
         if fields.conn_type in _EASILY_SWAPPED.difference(types):
             wanted = " or ".join(types)

@@ -5,7 +5,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+
+_TRIES = 2  # commands and the page have no retry of their own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,29 +45,47 @@ class ConnectionFields:
         return PermanentError(f"Connection {self.conn_id!r} cannot be used: {reason}.")
 
 
-def _not_found(conn_id: str) -> PermanentError:
-    """Airflow says the same of a connection that it cannot read."""
+def _not_found(conn_id: str) -> EtlFeedError:
+    """Airflow says the same of a connection that it cannot read, and when a secrets backend or its API fails."""
     variable = f"AIRFLOW_CONN_{conn_id.upper()}"
     if value := os.environ.get(variable):
         fault = (
             "JSON" if value.lstrip().startswith("{") else "as a URI. Percent-encode its password, or write it as JSON"
         )
         return PermanentError(f"Connection {conn_id!r} cannot be used: {variable} is not valid {fault}.")
-    return PermanentError(
-        f"Airflow has no connection {conn_id!r}. Add it under Admin > Connections, or in the environment variable "
-        f"{variable}. If it is there, check that this host has Airflow's database and Fernet key."
+    return EtlFeedError(
+        f"Airflow has no connection {conn_id!r}, or could not fetch it. Add it under Admin > Connections, or in the "
+        f"environment variable {variable}. If it is there, this host got no answer from the secrets backend or from "
+        "Airflow's database, or lacks the Fernet key.",
+        code="connection_not_found",
     )
 
 
-def look_up(conn_id: str) -> ConnectionFields:
+def _fetch(conn_id: str, team: str | None) -> Any:
+    """Masks the password. A task's team is known to Airflow; the API server has to name it."""
     from airflow.sdk import Connection
     from airflow.sdk.exceptions import AirflowNotFoundException
+
+    for _ in range(_TRIES):
+        try:
+            if team is None:
+                return Connection.get(conn_id)
+            from airflow.models import Connection as StoredConnection
+
+            return StoredConnection.get_connection_from_secrets(conn_id, team_name=team)
+        except AirflowNotFoundException:
+            continue
+        except PermissionError:
+            raise PermanentError(
+                f"Airflow denies access to connection {conn_id!r}. Ask its administrator to allow it for this DAG."
+            ) from None
+    raise _not_found(conn_id)
+
+
+def look_up(conn_id: str, team: str | None = None) -> ConnectionFields:
     from airflow.sdk.log import mask_secret
 
-    try:
-        found = Connection.get(conn_id)  # masks the password
-    except AirflowNotFoundException:
-        raise _not_found(conn_id) from None
+    found = _fetch(conn_id, team)
     # Airflow reads broken extras as none, which would drop settings such as `sslmode` without a word.
     try:
         extras = json.loads(found.extra or "{}")

@@ -43,8 +43,8 @@ def _readable_tenant(user: GetUserDep, feed: Text, tenant: Text, dag: Text = "")
     found = [one for one in watched_by(user) if (one.expected.feed, one.expected.tenant) == (feed, tenant)]
     if not found:  # the same answer whether it is absent or forbidden
         raise HTTPException(HTTPStatus.NOT_FOUND, "No DAG that you may read serves this feed and tenant.")
-    ledger = next((one for one in found if one.dag_id == dag), found[0]).ledger_conn_id
-    return next(one for one in found if one.ledger_conn_id == ledger)
+    ledger = next((one for one in found if one.dag_id == dag), found[0]).ledger
+    return next(one for one in found if one.ledger == ledger)
 
 
 Tenant = Annotated[Watched, Depends(_readable_tenant)]
@@ -90,7 +90,7 @@ def show_run(
 ) -> Response:
     """By its id or, for a task's link, by its DAG run."""
     columns: dict[str, object] = {"dag_id": dag, "dag_run_id": dag_run} if run_id is None else {"id": run_id}
-    with reading(watched.ledger_conn_id) as ledger:
+    with reading(*watched.ledger) as ledger:
         if run := find_run(ledger, watched.expected, **columns):
             [health] = assess(ledger, [watched.expected], recent=1)
             summary = summarise(ledger, [run.id])[run.id]
@@ -138,7 +138,7 @@ def explain_ledger_fault(request: Request, error: EtlFeedError) -> Response:
 
 def _tenant_page(request: Request, watched: Watched, page: int, unrecorded_dag_run: str = "") -> Response:
     end = page * RUNS_A_PAGE
-    with reading(watched.ledger_conn_id) as ledger:
+    with reading(*watched.ledger) as ledger:
         [health] = assess(ledger, [watched.expected], recent=end + 1)
     return _page(
         request,

@@ -9,9 +9,12 @@ from uuid import UUID
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.configuration import conf
 from airflow.models.dag import DagModel
 from airflow.models.dag_version import DagVersion
+from airflow.models.dagbundle import DagBundleModel
 from airflow.models.serialized_dag import SerializedDagModel
+from airflow.models.team import Team
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
@@ -20,6 +23,11 @@ from etl_feed.form import SECTION
 from etl_feed.page.tenants import Watched
 
 _EXPECTED = ("schedule", "timezone", "window", "feed_file")
+_TEAMS = (
+    select(DagModel.dag_id, Team.name)
+    .join(DagBundleModel, DagBundleModel.name == DagModel.bundle_name)
+    .join(DagBundleModel.teams)
+)
 
 
 def watched_by(user: BaseUser) -> list[Watched]:
@@ -40,9 +48,10 @@ def watched_by(user: BaseUser) -> list[Watched]:
     )
     with create_session() as session:
         rows = session.execute(dags).all()
+        teams = dict(session.execute(_TEAMS).tuples().all()) if conf.getboolean("core", "multi_team") else {}
     # A stale DAG stays: a feed whose file no longer parses must turn late, not vanish.
     watched = [
-        replace(one, paused=bool(paused), stale=bool(stale))
+        replace(one, paused=bool(paused), stale=bool(stale), team=teams.get(dag_id))
         for dag_id, paused, stale, serialized_id, dag_hash in rows
         if dag_id in readable
         for one in _declared_in(serialized_id, dag_hash)

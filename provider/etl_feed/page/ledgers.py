@@ -15,18 +15,17 @@ READ_SECONDS = 8
 
 
 @contextmanager
-def reading(conn_id: str) -> Iterator[Database]:
+def reading(conn_id: str, team: str | None = None) -> Iterator[Database]:
     """Raises `EtlFeedError` if the ledger is out of reach, too slow, or of another release. It may have no tables."""
     label = f"the ledger (connection {conn_id})"
-    keywords = {**AirflowConnections().postgres(conn_id), "connect_timeout": CONNECT_SECONDS}
+    keywords = {**AirflowConnections(team).postgres(conn_id), "connect_timeout": CONNECT_SECONDS}
     # Unlike statement_timeout, this also ends the wait for a server that has gone silent.
     cancellation = Cancellation()
     too_slow = EtlFeedError(f"No answer from {label} within {READ_SECONDS} s. Check its load and its locks.")
     deadline = threading.Timer(READ_SECONDS, cancellation.cancel, [too_slow])
     deadline.start()
     try:
-        with Database(label, keywords, cancellation) as ledger:
-            ledger.execute("SET default_transaction_read_only = on")
+        with Database(label, keywords, cancellation, {"transaction_read_only": "on"}) as ledger:
             if has_tables(ledger) and pending_migrations(ledger):
                 raise EtlFeedError(
                     f"The tables of {label} are those of an earlier release. "

@@ -41,9 +41,9 @@ class Overview:
 
 def survey(watched: Iterable[Watched]) -> Overview:
     """A tenant that several DAGs serve counts once, as the first of them declares it."""
-    by_ledger: defaultdict[str, dict[tuple[str, str], Watched]] = defaultdict(dict)
+    by_ledger: defaultdict[object, dict[tuple[str, str], Watched]] = defaultdict(dict)
     for one in watched:
-        by_ledger[one.ledger_conn_id].setdefault((one.expected.feed, one.expected.tenant), one)
+        by_ledger[one.ledger].setdefault((one.expected.feed, one.expected.tenant), one)
     whole = Overview()
     with ThreadPoolExecutor(16) as pool:  # so that the waits for dead ledgers do not add up
         for part in pool.map(_survey_ledger, (list(tenants.values()) for tenants in by_ledger.values())):
@@ -56,7 +56,7 @@ def survey(watched: Iterable[Watched]) -> Overview:
 def _survey_ledger(watched: list[Watched]) -> Overview:
     feeds = sorted({one.expected.feed for one in watched})
     try:
-        with reading(watched[0].ledger_conn_id) as ledger:
+        with reading(*watched[0].ledger) as ledger:
             empty = Notice(f"Nothing is recorded in {ledger.label} yet. The first run makes its tables.", feeds)
             healths = assess(ledger, [one.expected for one in watched])
             return Overview(list(map(Condition, watched, healths)), [] if has_tables(ledger) else [empty])

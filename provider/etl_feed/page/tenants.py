@@ -23,6 +23,11 @@ class Watched:
     has_form: bool = False  # the DAG shows our one-run overrides
     own_params: frozenset[str] = frozenset()  # keys of a conf that belong to the DAG, and never reach the feed
     has_other_feeds: bool = False  # for this tenant, in this DAG
+    team: str | None = None  # in multi-team Airflow, where each team may have its own connection of one id
+
+    @property
+    def ledger(self) -> tuple[str, str | None]:
+        return self.ledger_conn_id, self.team
 
     def conf_for(self, repair: Repair) -> dict[str, object] | None:
         """For a DAG run that does the repair and sends nothing else, if there can be one."""

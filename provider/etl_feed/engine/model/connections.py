@@ -91,7 +91,7 @@ class SigningKey:
 
 
 class Connections(Protocol):
-    """Looks connections up by id, without opening them. An unknown or unusable id is a `PermanentError`."""
+    """Looks connections up by id, without opening them. An unusable one is a `PermanentError`."""
 
     def postgres(self, conn_id: str) -> dict[str, Any]:
         """libpq keywords."""
