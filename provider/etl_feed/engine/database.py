@@ -2,13 +2,17 @@
 
 import io
 import os
+import re
+import secrets
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
+from types import TracebackType
 from typing import IO, Any, Self, TypeVar
 
 import psycopg2
@@ -16,6 +20,7 @@ import psycopg2.extras
 
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.sqltext import literal
 
 T = TypeVar("T")
 Arguments = Sequence[Any] | Mapping[str, Any] | None
@@ -30,22 +35,37 @@ _CONNECT_DEFAULTS = {
     "keepalives_interval": 10,
     "keepalives_count": 6,
 }
-# Values pass through as Postgres's own text, so everything that shapes that text is pinned.
-_SESSION = """
-    SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'iso_8601'; SET extra_float_digits = 3;
-    SET bytea_output = 'hex'; SET client_encoding = 'UTF8'; SET standard_conforming_strings = on;
-    SET statement_timeout = 0; SET idle_session_timeout = 0; SET jit = off;
-    SET tcp_keepalives_idle = 60; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6
-"""
+_SETTINGS = {
+    # Values pass through as Postgres's own text, so everything that shapes that text is pinned.
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "iso_8601",
+    "extra_float_digits": 3,
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    "statement_timeout": 0,
+    "jit": "off",
+    "tcp_keepalives_idle": 60,
+    "tcp_keepalives_interval": 10,
+    "tcp_keepalives_count": 6,
+}
 # psycopg2 cannot read ISO 8601 intervals; pydantic can.
 _INTERVAL_AS_TEXT = psycopg2.extensions.new_type((1186,), "INTERVAL_AS_TEXT", lambda value, _: value)
 _NUMERIC, _BOUNDED_TEXT = 1700, (1042, 1043)
 TYPMOD_HEADER = 4
-_OLDEST_SERVER = 14
+_OLDEST_SERVER, _HAS_TRANSACTION_TIMEOUT = 14, 17
 _SECONDS_TO_FINISH, _SECONDS_TO_CANCEL = 5, 3
-# Behind a balancer, a new connection may reach another server.
-_CANCEL = "SELECT pg_cancel_backend(%s) WHERE pg_postmaster_start_time() = %s"
-_REFUSED_LOGIN = ("authentication failed", "does not exist", "pg_hba.conf", "no password", "permission denied")
+# By name, since behind a pooler or a balancer a process id may by now be another client's.
+_CANCEL = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %s"
+_REFUSED_LOGIN = (
+    *("authentication failed", "does not exist", "pg_hba.conf", "no password", "permission denied"),
+    *("not permitted to log in", "no such database", "no such user"),
+)
+_NO_SERVER = ("Connection refused", "could not translate", "timeout expired", "timed out", "No route", "unreachable")
+_LAST_WORDS = re.compile(r"^[^\s:]+ ?:  (.+)")  # after FATAL, in the server's language
+_CONFLICT = "conflict with recovery"
+_SILENT = "query_timeout"
+_STANDBY_ADVICE = "On that standby, turn `hot_standby_feedback` on, or raise `max_standby_streaming_delay`."
 _PERMANENT_CLASSES = ("0A", "21", "22", "25006", "28", "3F", "42", "P0")
 _CLASSES_THAT_QUOTE_VALUES = ("22", "23", "P0")
 
@@ -63,33 +83,62 @@ class PermanentDatabaseError(DatabaseError, PermanentError):
 
 
 class Database:
-    """In autocommit outside `transaction`. With a `cancellation`, signals are handled while a call blocks."""
+    """A call outside `transaction` is a transaction of its own. With a `cancellation`, signals are handled meanwhile.
 
-    def __init__(self, label: str, keywords: Mapping[str, Any], cancellation: Cancellation | None = None) -> None:
+    Our settings and the given ones last for each transaction only, so a pooler may pass the session on in between.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        keywords: Mapping[str, Any],
+        cancellation: Cancellation | None = None,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
         self.label = label
         self._cancellation = cancellation
-        self._keywords = {**_CONNECT_DEFAULTS, **keywords}
+        self._keywords = {**_CONNECT_DEFAULTS, **keywords, "client_encoding": "UTF8"}
         self._in_transaction = False
+        self._keeps_session = False
         self._patience: timedelta | None = None
         self._hurry: Cancellation | None = None
         self._silent_seconds = 0
-        self._backend: tuple[Any, ...] = (None, None)
-        try:
-            self._connection = psycopg2.connect(**self._keywords)
-        except psycopg2.Error as error:
-            reason = " ".join(str(error).split())
-            hopeless = isinstance(error, psycopg2.ProgrammingError) or any(sign in reason for sign in _REFUSED_LOGIN)
-            kind = PermanentDatabaseError if hopeless else DatabaseError
-            raise kind(
-                f"Cannot connect to {label}: {reason.rstrip('.')}. Check the connection and its server."
-            ) from None
-        self._connection.autocommit = True
-        psycopg2.extensions.register_type(_INTERVAL_AS_TEXT, self._connection)
+        self._connection = self._connect()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="etl-feed-sql")
-        if self._connection.server_version < _OLDEST_SERVER * 10_000:
+        release = self._connection.server_version // 10_000
+        if release < _OLDEST_SERVER:
             self.close()
             raise PermanentError(f"The server of {label} is too old. Use Postgres {_OLDEST_SERVER} or later.")
-        [self._backend] = self.rows(f"{_SESSION}; SELECT pg_backend_pid(), pg_postmaster_start_time()")
+        # Postgres cuts a name at 63 bytes, and spells other letters than ASCII's in its own way.
+        name = str(self._keywords["application_name"]).encode("ascii", "replace").decode()
+        self._name = f"{name[:50]} {secrets.token_hex(6)}"
+        self.settings: dict[str, object] = {**_SETTINGS, "application_name": self._name, **(settings or {})}
+        if release >= _HAS_TRANSACTION_TIMEOUT:
+            self.settings["transaction_timeout"] = 0
+
+    def _connect(self) -> Any:
+        try:
+            connection = psycopg2.connect(**self._keywords)
+        except psycopg2.Error as error:
+            reason = " ".join(str(error).split())
+            failure = f"Cannot connect to {self.label}: {reason.rstrip('.')}."
+            if isinstance(error, psycopg2.ProgrammingError) or any(sign in reason for sign in _REFUSED_LOGIN):
+                raise PermanentDatabaseError(f"{failure} Correct the connection, or its role's rights.") from None
+            if any(sign in reason for sign in _NO_SERVER):
+                raise DatabaseError(f"{failure} If this lasts, check its host and port, and the network.") from None
+            raise DatabaseError(f"{failure} If this lasts, look in that server's log.") from None
+        connection.autocommit = True
+        psycopg2.extensions.register_type(_INTERVAL_AS_TEXT, connection)
+        return connection
+
+    def keep_session(self) -> None:
+        """For session locks and temporary tables: make the settings last, and never connect again."""
+        self._keeps_session = True
+        self.execute(_set("SESSION", {**self.settings, "idle_session_timeout": 0}))
+
+    def is_behind_pooler(self) -> bool:
+        """A pooler greets its clients with a process id that it made up."""
+        return bool(self.backend_pid != self._connection.get_backend_pid())
 
     def __enter__(self) -> Self:
         return self
@@ -107,7 +156,7 @@ class Database:
 
     @property
     def backend_pid(self) -> int:
-        return int(self._connection.get_backend_pid())
+        return int(self.value("SELECT pg_backend_pid()"))
 
     @property
     def url(self) -> str:
@@ -173,19 +222,37 @@ class Database:
         if self._in_transaction:
             yield
             return
-        self.execute("BEGIN")
         self._in_transaction = True
         try:
+            self._begin()
             yield
             self.execute("COMMIT" if commit else "ROLLBACK")
         except BaseException:
             with suppress(psycopg2.Error):  # a failed rollback must not hide its cause
-                self._connection.cursor().execute("ROLLBACK")
+                if self._connection.get_transaction_status() != psycopg2.extensions.TRANSACTION_STATUS_IDLE:
+                    self._connection.cursor().execute("ROLLBACK")
             raise
         finally:
             self._in_transaction = False
 
+    def _begin(self) -> None:
+        if self._keeps_session:
+            self.execute("BEGIN")
+            return
+        begin = f"BEGIN; {_set('LOCAL', self.settings)}"
+        try:
+            self.execute(begin)
+        except DatabaseError as error:
+            if not self._connection.closed or error.code == _SILENT:
+                raise
+            # A server or a pooler may end an idle session, and we kept nothing in it.
+            self._connection = self._connect()
+            self.execute(begin)
+
     def _call(self, work: Callable[[Any], T]) -> T:
+        if not (self._in_transaction or self._keeps_session):
+            with self.transaction():
+                return self._call(work)
         try:
             cursor = self._connection.cursor()
             if self._cancellation is None and self._patience is None:
@@ -220,7 +287,8 @@ class Database:
             if self._patience and self._silent_seconds >= self._patience.total_seconds():
                 raise DatabaseError(
                     f"Nothing came from {self.label} for {self._silent_seconds:,} s. The next attempt starts again; "
-                    "if its queries do take that long, raise `query_timeout`."
+                    "if its queries do take that long, raise `query_timeout`.",
+                    _SILENT,
                 )
 
     def _abort(self, ended: threading.Event) -> None:
@@ -229,7 +297,7 @@ class Database:
         def ask_server() -> None:
             # psycopg2's own cancel() would keep the interpreter's lock for as long as the server is silent.
             with suppress(psycopg2.Error), closing(psycopg2.connect(**self._keywords)) as other:
-                other.cursor().execute(_CANCEL, self._backend)
+                other.cursor().execute(_CANCEL, [self._name])
 
         with suppress(psycopg2.Error, OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as link:
             threading.Thread(target=ask_server, daemon=True).start()
@@ -239,16 +307,38 @@ class Database:
     def _translate(self, error: psycopg2.Error) -> DatabaseError:
         code = error.pgcode
         reason = " ".join((error.diag.message_primary or str(error)).split())
-        if code is None or code.startswith(("08", "57P")):
-            brief = reason.partition(" This probably means")[0].rstrip(".")
-            said = "" if "PGRES_" in reason else f": {brief}"  # libpq's words for having no reason
-            way_out = "If this lasts, check the network and that server's log."
-            return DatabaseError(f"Lost the connection to {self.label}{said}. {way_out}", code, reason)
+        if code is None or code.startswith(("08", "57P")) or self._connection.closed:
+            why = _why_lost(self._connection)
+            return DatabaseError(f"Lost the connection to {self.label}{why}", code, reason)
         said = reason
         if code.startswith(_CLASSES_THAT_QUOTE_VALUES):
             said = f"{type(error).__name__}, SQLSTATE {code} (the server's log has the text, which may quote a value)"
+        if _CONFLICT in reason:
+            said = f"{reason}. {_STANDBY_ADVICE}"
         kind = PermanentDatabaseError if code.startswith(_PERMANENT_CLASSES) else DatabaseError
         return kind(f"A query failed in {self.label}: {said}", code, reason)
+
+
+def _set(scope: str, settings: Mapping[str, object]) -> str:
+    return "; ".join(f"SET {scope} {name} = {literal(value)}" for name, value in settings.items())
+
+
+def _why_lost(connection: Any) -> str:
+    """psycopg2's error drops the last words of the server or the pooler, which libpq still has."""
+    with suppress(psycopg2.Error):
+        if last_words := _LAST_WORDS.search(connection.info.error_message or ""):
+            said = last_words[1].rstrip(".")
+            return f": {said}. {_STANDBY_ADVICE if _CONFLICT in said else 'The next attempt starts again.'}"
+    return ", which gave no reason. If this lasts, look in that server's log, and for what cuts connections on the way."
+
+
+def _hide_stray_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """When a session ends in the middle of a COPY, psycopg2 prints an error of its own making before it raises."""
+    if not (isinstance(error, SystemError) and isinstance(error.__cause__, psycopg2.Error)):
+        _print_traceback(kind, error, trace)
+
+
+_print_traceback, sys.excepthook = sys.excepthook, _hide_stray_traceback
 
 
 class _Blocks(io.RawIOBase):

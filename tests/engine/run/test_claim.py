@@ -161,7 +161,7 @@ def test_connections_to_the_source_stay_within_the_setting(rig, export_held, in_
         second = in_background(rig.run, tenant="globex")
         asking = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND query LIKE '%= 1702128692%'"
         wait_until(lambda: len(rig.statuses()) == 2 and rig.ledger.query(asking + " AND pid <> pg_backend_pid()"))
-        ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'etl-feed'"
+        ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name ~ '^etl-feed'"
         assert len(rig.source.query(ours)) == 1
         assert not second.done()
     assert second.result() == {"expense": 2}

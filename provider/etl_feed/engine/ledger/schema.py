@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import Any
 
 from etl_feed.engine.database import Database, DatabaseError
+from etl_feed.engine.ledger.pooling import require_own_session
 from etl_feed.engine.model.connections import Connections
 from etl_feed.engine.model.errors import PermanentError
 
@@ -12,6 +13,8 @@ from etl_feed.engine.model.errors import PermanentError
 RUN_LOCK, ETL_LOCK, MIGRATION_LOCK, SLOT_LOCK = range(1702128689, 1702128693)
 
 _READ_ONLY, _NO_PRIVILEGE = "25006", "42501"
+# A process that freezes inside a transaction must not keep its successor waiting for row locks.
+_SETTINGS = {"idle_in_transaction_session_timeout": "15s", "default_transaction_isolation": "read committed"}
 
 
 def open_ledger(connections: Connections, conn_id: str, *, migrated: bool = True) -> Database:
@@ -27,11 +30,13 @@ def open_ledger(connections: Connections, conn_id: str, *, migrated: bool = True
 
 
 def connect_ledger(label: str, keywords: Mapping[str, Any]) -> Database:
-    ledger = Database(label, keywords)
-    # A process that freezes inside a transaction must not keep its successor waiting for row locks.
-    ledger.execute(
-        "SET idle_in_transaction_session_timeout = '15s'; SET default_transaction_isolation = 'read committed'"
-    )
+    ledger = Database(label, keywords, settings=_SETTINGS)
+    try:
+        require_own_session(ledger, keywords)
+        ledger.keep_session()
+    except BaseException:
+        ledger.close()
+        raise
     return ledger
 
 

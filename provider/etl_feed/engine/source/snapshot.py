@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from etl_feed.engine.database import Database, DatabaseError
+from etl_feed.engine.database import Database, DatabaseError, PermanentDatabaseError
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import EtlFeedError
 
@@ -37,16 +37,18 @@ class Snapshot:
 
 
 def open_source(label: str, keywords: Mapping[str, Any], lock_timeout: timedelta, stop: Cancellation) -> Database:
-    source = Database(label, keywords, stop)
-    source.execute(
-        """SET default_transaction_isolation = 'repeatable read'; SET default_transaction_read_only = on;
-           SET idle_in_transaction_session_timeout = 0; SET lock_timeout = %s;
-           SET row_security = off  -- a policy then gives an error, instead of hiding rows""",
-        [max(1, round(lock_timeout.total_seconds() * 1000))],
-    )
+    settings = {
+        "transaction_isolation": "repeatable read",
+        "transaction_read_only": "on",
+        "idle_in_transaction_session_timeout": 0,
+        "lock_timeout": max(1, round(lock_timeout.total_seconds() * 1000)),
+        "row_security": "off",  # a policy then gives an error, instead of hiding rows
+    }
+    source = Database(label, keywords, stop, settings)
     # Ends our query when we are killed. Servers on Windows refuse it.
-    with suppress(DatabaseError):
-        source.execute("SET client_connection_check_interval = '2s'")
+    with suppress(PermanentDatabaseError):
+        source.execute("SET LOCAL client_connection_check_interval = '2s'")
+        source.settings["client_connection_check_interval"] = "2s"
     return source
 
 

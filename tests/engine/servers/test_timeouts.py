@@ -1,0 +1,64 @@
+"""Limits that a server sets, and what we say when it ends a session."""
+
+import time
+
+import pytest
+
+from etl_feed.engine.database import Database, DatabaseError
+from etl_feed.engine.model.errors import PermanentError
+from sandbox.processes import free_port
+from sandbox.proxy import Proxy
+
+TIMEOUTS = "SELECT name FROM pg_settings WHERE name ~ '^(statement|transaction|idle.*)_timeout$'"
+MANY_ROWS_THEN = "COPY (SELECT n, CASE WHEN n = 5000 THEN {} END FROM generate_series(1, 9000) n) TO STDOUT"
+
+
+def test_no_timeout_of_the_source_or_the_ledger_ends_a_run(rig):
+    rig.configure({"name": "expense", "where": "(SELECT pg_sleep(1.5)) IS NOT NULL"})
+    for database in rig.source, rig.ledger:
+        timeouts = [f"ALTER DATABASE {database.name} SET {name} = '1s'" for (name,) in database.query(TIMEOUTS)]
+        database.execute("; ".join(timeouts))
+    assert rig.run() == {"expense": 2}
+    assert rig.received("SELECT count(*) FROM expense") == [2]
+
+
+def test_a_session_that_was_ended_while_idle_is_opened_again(rig):
+    with Database("the source", {**rig.source.params, "options": "-c idle_session_timeout=300"}) as source:
+        first = source.backend_pid
+        time.sleep(0.6)
+        assert source.backend_pid != first
+
+
+@pytest.mark.parametrize("in_copy", [False, True])
+def test_a_server_that_ends_the_session_is_quoted_and_the_network_is_not_blamed(rig, capfd, in_copy):
+    end = "pg_terminate_backend(pg_backend_pid())"
+    with Database("the source", rig.source.params) as source, pytest.raises(DatabaseError) as error:
+        source.copy_out(MANY_ROWS_THEN.format(end), len) if in_copy else source.execute(f"SELECT {end}")
+    assert str(error.value) == (
+        "Lost the connection to the source: terminating connection due to administrator command. "
+        "The next attempt starts again."
+    )
+    assert not isinstance(error.value, PermanentError)
+    assert "Error" not in capfd.readouterr().err
+
+
+def test_a_connection_that_is_cut_says_that_there_was_no_reason(rig):
+    with (
+        Proxy(rig.source.port) as proxy,
+        Database("the source", rig.source.at(proxy.port).params) as source,
+        pytest.raises(DatabaseError, match="which gave no reason"),
+        source.transaction(),
+    ):
+        proxy.stop()
+
+
+def test_a_refused_login_a_full_server_and_an_absent_one_are_told_apart(rig, reader):
+    def refusal(**keywords):
+        with pytest.raises(DatabaseError) as error:
+            Database("the source", {**reader.params, **keywords})
+        return isinstance(error.value, PermanentError), str(error.value).rpartition(". ")[2]
+
+    assert refusal(password="wrong") == (True, "Correct the connection, or its role's rights.")
+    assert refusal(port=free_port()) == (False, "If this lasts, check its host and port, and the network.")
+    rig.source.execute(f"ALTER ROLE {reader.user} CONNECTION LIMIT 0")
+    assert refusal() == (False, "If this lasts, look in that server's log.")
