@@ -22,11 +22,8 @@ with DAG("expenses_consumer", schedule="0 3 * * *", catchup=False, tags=["etl-fe
     read_job_status = SQLExecuteQueryOperator(
         task_id="read_job_status",
         conn_id="etl_ledger",
-        sql="""
-            SELECT status, affected_rows FROM etl_feed.etl_job_status
-            WHERE feed = 'expenses' AND tenant = 'acme'
-            ORDER BY started_at DESC LIMIT 1
-        """,
+        sql="SELECT status, affected_rows FROM etl_feed.etl_job_status WHERE run_id = %(run_id)s",
+        parameters={"run_id": wait_done.output},
         show_return_value_in_logs=True,
     )
     wait_done >> read_job_status

@@ -6,7 +6,9 @@ from typing import Any, get_args
 from airflow.sdk import DAG, Param
 
 from etl_feed.engine.feed import Overrides, parse_overrides
+from etl_feed.engine.feed.overrides import NOT_SETTINGS
 from etl_feed.engine.feed.values import DbType
+from etl_feed.engine.model.errors import FeedError
 
 SECTION = "Changes for this run only"
 BACKFILL_BOX = "Override parameters on existing runs"  # Airflow's own label
@@ -20,6 +22,7 @@ _HINTS = {
     "end_date": _IN_A_BACKFILL,
     "incremental": " Type yes or no.",
     "zip": " Type yes or no.",
+    **dict.fromkeys(["accept", "resend_from", "rewind_to"], " It needs Tenants, and is done once, even if cleared."),
 }
 
 
@@ -36,12 +39,15 @@ def override_params(tenants: Sequence[str] = ()) -> dict[str, Param]:
         "tenants": {"type": ["null", "string", "array"], "examples": list(tenants)},
         "force_restart": {"type": "boolean", "default": False},
         "accept": {"type": "boolean", "default": False},
+        "resend_from": {"type": ["null", "string", "integer"]},
+        "rewind_tables": {"type": ["null", "string", "array"]},
+        "replace": {"type": "boolean", "default": False},
     }
     fields = {"tenants": Overrides.model_fields["tenants"], **Overrides.model_fields}  # who comes before what
     return {
         name: Param(
             title=field.title,
-            description=_help(name, str(field.description), blank_keeps=field.default is None),
+            description=_help(name, str(field.description), blank_keeps=name not in NOT_SETTINGS),
             section=SECTION,
             **{"default": None, "type": ["null", "string"], **schemas.get(name, {})},
         )
@@ -55,10 +61,21 @@ def _help(name: str, description: str, *, blank_keeps: bool) -> str:
 
 
 def read_overrides(dag: DAG, conf: Mapping[str, Any] | None) -> Overrides:
+    overrides = parse_overrides(_ours(dag, conf))
+    for name in ("accept", "resend_from", "rewind_to"):
+        if getattr(overrides, name) and not overrides.tenants:
+            raise FeedError(f"This run: `{name}` must not reach every tenant by an oversight. Name them in `tenants`.")
+    return overrides
+
+
+def read_tenants(dag: DAG, conf: Mapping[str, Any] | None) -> Overrides:
+    """Only whom the run is for, so that a slip in another field fails nobody else."""
+    return parse_overrides({key: value for key, value in _ours(dag, conf).items() if key in ("tenants", "only_feed")})
+
+
+def _ours(dag: DAG, conf: Mapping[str, Any] | None) -> dict[str, Any]:
     """The DAG's own params are not ours, whatever their names. Only a DAG with our form refuses unknown keys."""
     foreign = {name for name in dag.params if dag.params.get_param(name).schema.get("section") != SECTION}
     has_form = len(foreign) < len(dag.params)
     known = {*Overrides.model_fields, *Overrides.spellings}
-    return parse_overrides(
-        {key: value for key, value in (conf or {}).items() if key not in foreign and (has_form or key in known)}
-    )
+    return {key: value for key, value in (conf or {}).items() if key not in foreign and (has_form or key in known)}

@@ -28,7 +28,11 @@ def test_one_wrong_host_key_fails_its_tenant_and_the_dag_run_while_the_others_de
     delivered = [site.deliveries("three", tenant) for tenant in ("acme", "globex", "initech")]
     assert delivered == [[("incremental", 55)], [("incremental", 1)], []]
     assert site.watermarks("three").keys() == {"acme", "globex"}
-    assert site.tasks("three", "task_id, try_number", "state = 'failed'") == [("initech.preflight", 1), ("roll_up", 1)]
+    assert site.tasks("three", "task_id, try_number", "state = 'failed'") == [
+        ("initech.preflight", 1),
+        ("initech.report", 1),
+        ("roll_up", 1),
+    ]
     log = airflow.task_log("three", run_id, "roll_up")
     assert all(line in log for line in ("acme: OK.", "globex: OK.", "initech: FAILED at preflight:", "host key"))
     assert "acme: ETL finished" in airflow.task_log("three", run_id, "acme.generate")

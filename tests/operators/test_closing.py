@@ -37,7 +37,7 @@ def test_the_roll_up_fails_for_good_and_mails_once(rig, alerts, layout):
     [(body, footer)] = [text.replace("\r\n", "\n").rsplit("\n\n", 1) for text in alerts()]
     assert body == line
     assert re.match(r"From run \S+ of the DAG expenses, at 20", footer)
-    assert run.states.get("globex.report", "success") == "success"
+    assert run.states.get("globex.report", "failed") == "failed"  # so that it is cleared with the failed tasks
     assert len(rig.manifests()) == 1
 
 
@@ -123,3 +123,33 @@ def test_the_roll_up_judges_only_the_tenants_upstream_and_hides_no_other_failure
     run.states |= {"own_0": "failed", "own_1": "success"}  # as a mapped task's states are keyed
     assert run.run("roll_up") == "failed"
     assert "The task own failed" in str(run.errors["roll_up"])
+
+
+@pytest.mark.parametrize("layout", ["steps", "compact"])
+def test_a_wrong_date_fails_only_the_tenant_that_was_picked_and_is_recorded_once(rig, alerts, layout):
+    add_globex(rig)
+    run = DagRun(dag_of(rig, layout=layout), conf={"tenants": "acme", "start_date": "31.01.2026"})
+    assert run.run() == "failed"
+    assert {state for task_id, state in run.states.items() if task_id.startswith("globex")} == {"skipped"}
+    assert str(run.errors["roll_up"]).startswith("1 of 1 tenant(s) failed:\nacme:")
+    [(tenant, status, message)] = rig.ledger.query("SELECT tenant, status, message FROM etl_feed.etl_job_status")
+    assert (tenant, status, "31.01.2026" in message, len(alerts())) == ("acme", "ERROR", True, 1)
+
+
+def test_a_step_that_cannot_resume_gives_the_roll_up_its_new_cause(rig, alerts):
+    run = DagRun(dag_of(rig, retries=0))
+    run.run("acme.preflight", "acme.window", "acme.generate", "acme.wait_done", "acme.scan_log", "acme.zip")
+    away = rig.inbox.rename(rig.inbox.with_suffix(".away"))
+    assert run.run("acme.deliver", "acme.report", "roll_up") == "failed"
+    away.rename(rig.inbox)
+    rig.run()
+
+    run.clear("roll_up")
+    assert (run.run("roll_up"), len(alerts())) == ("failed", 1)
+    assert "A later run has made up for it." in str(run.errors["roll_up"])
+
+    run.clear("acme.deliver", "acme.report", "roll_up")
+    assert run.run("acme.deliver", "acme.report", "roll_up") == "failed"
+    assert "cannot be resumed" in str(run.errors["roll_up"])
+    assert "There is no folder" not in str(run.errors["roll_up"])
+    assert len(rig.manifests()) == 1

@@ -99,3 +99,14 @@ def test_the_timeout_counts_from_the_first_deferral(rig):
     assert run.deferrals["wait_done"].timeout <= timedelta(seconds=600)
     run.resume("wait_done", {"began": run.deferrals["wait_done"].trigger.began - 601})
     assert isinstance(run.errors["wait_done"], AirflowSensorTimeout)
+
+
+def test_a_consumer_gets_the_run_that_it_waited_for_and_not_a_later_backfill(rig):
+    dag = dag_of(rig, layout="compact")
+    DagRun(dag).run()
+    day = datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 2, tzinfo=UTC)
+    assert DagRun(dag, "backfill", run_type="backfill", interval=day).run() == "success"
+    run = consumer(feed_of(rig), since="2020-01-01")
+    assert run.run() == "success"
+    rows = "SELECT affected_rows FROM etl_feed.etl_job_status WHERE run_id = %s"
+    assert rig.ledger.query(rows, [run.results["wait_done"]]) == [(2,)]

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from etl_feed.cli.console import some_of
 from etl_feed.engine.feed import Feed, Overrides, TenantFeed, load_feed, parse_overrides
+from etl_feed.engine.feed.overrides import OF_DAG_RUNS
 from etl_feed.engine.feed.problems import InvalidSettings
 from etl_feed.engine.model.errors import FeedError
 
@@ -17,7 +18,7 @@ def select(args: Namespace) -> tuple[Feed, list[TenantFeed]]:
     tenants = [tenant.strip() for given in args.tenant or () for tenant in given.split(",")]
     if not all(tenants):  # an unset shell variable must not stand for everyone
         raise FeedError("--tenant is blank. Give a tenant's id, or leave the flag out.")
-    flags = {name: value for name, value in vars(args).items() if name in Overrides.model_fields}
+    flags = {name: value for name, value in vars(args).items() if name in Overrides.model_fields.keys() - OF_DAG_RUNS}
     try:
         overrides = parse_overrides({**flags, "tenants": tenants})
     except InvalidSettings as error:

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -15,8 +16,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from etl_feed.engine.feed import Feed, Overrides, Tenant, load_feed
 from etl_feed.engine.model.cancellation import Cancellation
-from etl_feed.engine.model.errors import FeedError, PermanentError
-from etl_feed.form import read_overrides
+from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
+from etl_feed.form import read_overrides, read_tenants
 from etl_feed.links import RunPageLink
 from etl_feed.operators.running import ProgressLog, as_task_failure, run_stoppably
 from etl_feed.operators.states import begun_tasks
@@ -85,6 +86,7 @@ class EtlOperator(BaseOperator):
         return Holder(
             dag_id=dag_run.dag_id,
             dag_run_id=dag_run.run_id,
+            triggered_at=dag_run.run_after.astimezone(UTC),
             series=f"{self.task_id}/{started}/{context['ti'].max_tries}",
             backfill=_backfill_interval(context),
             dag_run_has_ended=dag_run_has_ended,
@@ -115,32 +117,59 @@ class FeedTask(EtlOperator):
         self.feed_name = loaded.feed.name
         self.ledger_conn_id = loaded.feed.ledger_conn_id
 
+    def _conf(self, context: Context) -> Mapping[str, Any] | None:
+        return context["dag_run"].conf
+
     def _overrides(self, context: Context) -> Overrides:
-        return read_overrides(self.dag, context["dag_run"].conf)
+        overrides = read_overrides(self.dag, self._conf(context))
+        is_repair = overrides.resend_from or overrides.rewind_to
+        if is_repair and context["dag_run"].run_type == "backfill":
+            raise FeedError("This run: a backfill would resend or rewind in each of its runs. Trigger a single run.")
+        if (is_repair or overrides.accept) and not overrides.only_feed and len(feeds := self._feeds()) > 1:
+            raise FeedError(f"This run: say in `only_feed` which feed the repair is for: {', '.join(feeds)}.")
+        return overrides
+
+    def _feeds(self) -> dict[str, Feed]:
+        return {task.feed_name: task.feed for task in self.dag.tasks if isinstance(task, FeedTask)}
 
     def _selected_tenants(self, overrides: Overrides) -> list[str]:
         """A run may also name tenants that only another feed of this DAG has."""
-        feeds = {task.feed_name: task.feed for task in self.dag.tasks if isinstance(task, FeedTask)}
+        feeds = self._feeds()
+        if overrides.only_feed not in (None, *feeds):
+            raise FeedError(f"This run: `only_feed` must be one of {', '.join(feeds)}.")
         theirs = {tenant for feed in feeds.values() for tenant in feed.selected_tenants()}
         theirs -= {*self.feed.selected_tenants()}
         ours = [tenant for tenant in overrides.tenants if tenant not in theirs]
-        if ours or not overrides.tenants:
+        if (ours or not overrides.tenants) and overrides.only_feed in (None, self.feed_name):
             return self.feed.selected_tenants(Overrides(tenants=ours))
         for later in self.get_flat_relatives(upstream=False):
             if isinstance(later, FeedTask) and later.feed_name != self.feed_name:
                 raise FeedError(
-                    f"`tenants` names no tenant of the feed {self.feed_name}, and Airflow would skip the feed "
+                    f"This run is for no tenant of the feed {self.feed_name}, and Airflow would skip the feed "
                     f"{later.feed_name} along with it. Add one of its tenants, or use `airflow etl-feed run --tenant`."
                 )
         return []
 
-    def _pipeline_for(self, tenant: str, context: Context, overrides: Overrides) -> "Pipeline":
+    def _pipeline_for(self, tenant: str, context: Context) -> "Pipeline":
         from etl_feed.engine.run.pipeline import Pipeline
         from etl_feed.hooks import AirflowConnections
 
+        try:
+            overrides = self._overrides(context)
+            feed = self.feed.for_tenant(tenant, overrides)
+        except FeedError as error:
+            self._record_refusal(tenant, context, error)
+            raise
         holder = replace(self._holder(context), force_restart=overrides.force_restart)
-        feed = self.feed.for_tenant(tenant, overrides)
         return Pipeline(feed, AirflowConnections(), holder, self._stopper(), ProgressLog())
+
+    def _record_refusal(self, tenant: str, context: Context, error: FeedError) -> None:
+        from etl_feed.engine.ledger import open_ledger
+        from etl_feed.engine.ledger.failures import record_refusal
+        from etl_feed.hooks import AirflowConnections
+
+        with suppress(EtlFeedError), open_ledger(AirflowConnections(), self.ledger_conn_id) as ledger:
+            record_refusal(ledger, self.feed_name, tenant, self._holder(context), str(error))
 
 
 class TenantTask(FeedTask):
@@ -179,11 +208,10 @@ class TenantTask(FeedTask):
         return self.execute(context)
 
     def _pipeline(self, context: Context) -> "Pipeline":
-        overrides = self._overrides(context)
-        if self.tenant not in self._selected_tenants(overrides):
+        if self.tenant not in self._selected_tenants(read_tenants(self.dag, self._conf(context))):
             raise AirflowSkipException(f"{self.tenant} is not among this run's tenants.")
         self._refuse_runs_side_by_side(context)
-        return self._pipeline_for(self.tenant, context, overrides)
+        return self._pipeline_for(self.tenant, context)
 
     def _tasks_of_tenant(self, kind: type[TaskT]) -> list[TaskT]:
         """In this DAG, and of this feed."""

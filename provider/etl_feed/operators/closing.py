@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_feed.engine.feed import Overrides
 from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
+from etl_feed.form import read_tenants
 from etl_feed.operators.base import FeedTask, TenantTask, is_last_attempt
 from etl_feed.operators.states import States, all_skipped, first_failure, task_states, with_causes
 
@@ -23,7 +23,7 @@ _MAPPED = " No task before the roll-up names it; if they are mapped, map them ov
 class EtlReportOperator(TenantTask):
     """Always runs: closes the tenant's run, frees its claim, and mails the log.
 
-    After a failed run it fails too, unless an `EtlRollUpOperator` is downstream to fail the DAG run.
+    After a failed run it fails too, so that it is cleared along with the failed tasks.
     """
 
     template_fields: Sequence[str] = (*TenantTask.template_fields, "monitoring")
@@ -43,10 +43,7 @@ class EtlReportOperator(TenantTask):
             raise AirflowSkipException(f"The tasks of {self.tenant} were skipped.")
         outcome = _close(pipeline, states)
         self.log.info("%s", outcome)
-        if not outcome.ok and not any(
-            isinstance(task, EtlRollUpOperator) and task.feed_name == self.feed_name
-            for task in self.get_flat_relatives(upstream=False)
-        ):
+        if not outcome.ok:
             raise PermanentError(str(outcome))
 
 
@@ -82,16 +79,15 @@ class EtlRollUpOperator(FeedTask):
         # Mapped tasks do not tell their tenant. Then the ledger alone speaks, for all.
         tenants = [tenant for tenant in self.feed.selected_tenants() if tenant in states or not states]
         try:
-            overrides = self._overrides(context)
-            selected = self._selected_tenants(overrides)
+            selected = self._selected_tenants(read_tenants(self.dag, self._conf(context)))
         except FeedError as error:
             return [_failed(tenant, "preflight", str(error)) for tenant in tenants]
         skipped = [tenant for tenant in tenants if tenant not in selected or all_skipped(states.get(tenant, {}))]
         for tenant in skipped:
             self.log.info("%s: skipped.", tenant)
-        return self._judge(context, overrides, {each: states.get(each, {}) for each in tenants if each not in skipped})
+        return self._judge(context, {each: states.get(each, {}) for each in tenants if each not in skipped})
 
-    def _judge(self, context: Context, overrides: Overrides, states: Mapping[str, States]) -> list["Outcome"]:
+    def _judge(self, context: Context, states: Mapping[str, States]) -> list["Outcome"]:
         from etl_feed.engine.ledger import open_ledger
         from etl_feed.hooks import AirflowConnections
 
@@ -101,7 +97,7 @@ class EtlRollUpOperator(FeedTask):
             with open_ledger(connections, self.ledger_conn_id) as ledger:
                 for tenant, own in states.items():
                     try:
-                        pipeline = replace(self._pipeline_for(tenant, context, overrides), connections=connections)
+                        pipeline = replace(self._pipeline_for(tenant, context), connections=connections)
                     except FeedError as error:
                         outcomes[tenant] = _failed(tenant, "preflight", str(error))
                         continue

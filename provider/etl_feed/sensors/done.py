@@ -1,16 +1,15 @@
 """The DONE check as a task."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from airflow.sdk import BaseSensorOperator, Context, conf
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
 from airflow.sdk.exceptions import AirflowSensorTimeout
 from pydantic import TypeAdapter
 
-from etl_feed.engine.feed import Overrides
 from etl_feed.engine.feed.times import Moment, instant
 from etl_feed.engine.model.errors import JobFailed, PermanentError
 from etl_feed.operators.base import TenantTask
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class EtlDoneSensor(TenantTask, BaseSensorOperator):
-    """Waits until the tenant's ETL has ended well, and fails at once if it crashed.
+    """Waits until the tenant's ETL has ended well, and fails at once if it crashed. Returns its ledger run's id.
 
     After an `EtlGenerateOperator` it watches that DAG run's ETL. In any other DAG it watches the feed's newest.
 
@@ -41,13 +40,13 @@ class EtlDoneSensor(TenantTask, BaseSensorOperator):
         self.since = since
         self.deferrable = conf.getboolean("operators", "default_deferrable") if deferrable is None else deferrable
 
-    def poke(self, context: Context) -> bool:
+    def poke(self, context: Context) -> PokeReturnValue | bool:
         with as_task_failure():
             self._stopper().check()
             pipeline, since = self._pipeline(context), self._since(context)
             try:
-                if pipeline.check_done(since):
-                    return True
+                if run := pipeline.check_done(since):
+                    return PokeReturnValue(is_done=True, xcom_value=run.id)
             except JobFailed as error:  # only `generate` starts a job, so a retry would find the same
                 raise PermanentError(f"{error} Clear the task `generate` to start it again.") from None
         self.log.info("Waiting for the ETL of %s for %s.", self.feed_name, self.tenant)
@@ -58,13 +57,13 @@ class EtlDoneSensor(TenantTask, BaseSensorOperator):
     def _run(self, context: Context) -> Any:
         return BaseSensorOperator.execute(self, context)
 
-    def _overrides(self, context: Context) -> Overrides:
+    def _conf(self, context: Context) -> Mapping[str, Any] | None:
         """A consumer's conf is about the consumer."""
         runs_the_feed = any(
             isinstance(task, TenantTask) and not isinstance(task, EtlDoneSensor) and task.feed_name == self.feed_name
             for task in self.dag.tasks
         )
-        return super()._overrides(context) if runs_the_feed else Overrides()
+        return super()._conf(context) if runs_the_feed else None
 
     def _defer(self, pipeline: "Pipeline", since: datetime) -> None:
         trigger = EtlDoneTrigger(

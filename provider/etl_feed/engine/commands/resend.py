@@ -2,6 +2,7 @@
 
 from etl_feed.engine.ledger import deliveries, legs
 from etl_feed.engine.ledger.deliveries import Delivery
+from etl_feed.engine.ledger.requests import note_resend
 from etl_feed.engine.ledger.runs import get_run
 from etl_feed.engine.ledger.watermarks import (
     forget_unsent,
@@ -53,6 +54,7 @@ def resend(work: Work, first: int) -> str:
         for delivery in wanted:
             deliveries.advance(ledger, delivery, "queued")
         forget_unsent(ledger, stream_id, first)
+        note_resend(ledger, session.run.id, [delivery.sequence for delivery in wanted])
     settle(work)
     span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
     went = len(wanted) - (0 if work.feed.email_file else len(on_server))
@@ -60,6 +62,12 @@ def resend(work: Work, first: int) -> str:
     sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
     left = f" Still on the server, and left as they are: {', '.join(on_server)}. To replace one, have it removed first."
     return sent + left * bool(on_server)
+
+
+def finish_resend(work: Work) -> str:
+    """For a task that is retried or cleared after its resend has begun."""
+    settle(work)
+    return "The resend that this DAG run began earlier is complete. It is not repeated."
 
 
 def _still_on_server(work: Work, wanted: list[Delivery]) -> list[str]:

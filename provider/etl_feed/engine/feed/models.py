@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_se
 
 from etl_feed.engine.feed.names import ConnectionId, FeedName, Folder, TenantId
 from etl_feed.engine.feed.neighbours import Entry, Neighbours, neighbours_of
-from etl_feed.engine.feed.overrides import Overrides
+from etl_feed.engine.feed.overrides import NOT_SETTINGS, Overrides
 from etl_feed.engine.feed.problems import InvalidSettings, Problem, describe, quoted, suggestion
 from etl_feed.engine.feed.rules import conflicts, without_effect
 from etl_feed.engine.feed.settings import Settings
@@ -18,7 +18,7 @@ from etl_feed.engine.feed.tables import Table, problems_between
 from etl_feed.engine.feed.times import Pause, Schedule, instant
 from etl_feed.engine.feed.values import DB_TYPES, Layout, Line, Positive, Retries, Several, Text, matching
 from etl_feed.engine.formats.delimiters import default_delimiter
-from etl_feed.engine.model.errors import FeedError
+from etl_feed.engine.model.errors import FeedError, Remedy
 
 DEFAULT_SMTP_CONN_ID = "smtp_default"
 
@@ -81,6 +81,7 @@ class TenantFeed(Settings):
     incremental_overridden: bool = False  # this run's `incremental` differs from the feed's
     dialect_overridden: bool = False  # this run's db_type or delimiter differs from the feed's
     accept: bool = False  # a person lets this run go on where it would stop and ask
+    repair: Remedy | None = None  # a resend or a rewind that this run's overrides ask for
     options: dict[str, str | bool] = Field(default={})  # see `Overrides.options`
 
     @property
@@ -146,7 +147,7 @@ class Feed(Settings):
         if entry is None:
             raise self._no_such_tenant(tenant)
         overrides = overrides or Overrides()
-        changes = overrides.model_dump(exclude_none=True, exclude={"tenants", "force_restart", "accept"})
+        changes = overrides.model_dump(exclude_none=True, exclude=NOT_SETTINGS)
         usual = self._settings_for(entry)
         settings = _overlay(usual, changes)
         problems = list(conflicts(settings, self.name, tenant))
@@ -171,6 +172,7 @@ class Feed(Settings):
             incremental_overridden=settings.incremental != usual.incremental,
             dialect_overridden=dialect_overridden,
             accept=overrides.accept,
+            repair=overrides.repair_in(settings.timezone),
             options=overrides.options,
         )
         part = TenantFeed.model_validate(values)

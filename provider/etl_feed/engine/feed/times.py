@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
@@ -83,6 +83,15 @@ def _moment(value: object) -> datetime:
         raise ValueError(f"{quoted(value)} is not a date: {error}") from None
 
 
+def _moment_or_all(value: object) -> datetime | str:
+    if str(value).strip().lower() == "all":
+        return "all"
+    try:
+        return _moment(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; or write all") from None
+
+
 def instant(moment: datetime, timezone: str) -> datetime:
     """The moment in UTC. Raises ValueError if it has no offset and the zone's clocks show it twice, or never."""
     if moment.tzinfo is None:
@@ -147,5 +156,6 @@ Duration = Annotated[Pause, AfterValidator(_above_zero)]
 Moment = Annotated[
     datetime, BeforeValidator(_moment), written_as("string", examples=["2026-01-01", "2026-01-01T00:00:00+01:00"])
 ]
+MomentOrAll = Annotated[datetime | Literal["all"], BeforeValidator(_moment_or_all)]
 Timezone = Annotated[Line, AfterValidator(_timezone)]
 Schedule = Annotated[Line, AfterValidator(_schedule)]

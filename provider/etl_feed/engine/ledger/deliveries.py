@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger import legs, mirror, receiver, spans
+from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.runs import Run, now, update_run
 from etl_feed.engine.ledger.watermarks import Watermark, set_watermark
 from etl_feed.engine.model.records import StoredFile
@@ -85,6 +86,7 @@ def withdraw(ledger: Database, delivery: Delivery) -> None:
 def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
     """Count the run's export as received, and move all state on. Without a delivery it had nothing to send."""
     assert run.export
+    note_granted(ledger, run.id)
     if delivery:
         delivery.state, delivery.stage = "delivered", "done"
         _store(ledger, delivery)

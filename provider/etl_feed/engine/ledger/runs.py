@@ -27,6 +27,7 @@ class Holder:
 
     dag_id: str | None = None
     dag_run_id: str | None = None
+    triggered_at: datetime | None = None  # tells the DAG run from a deleted one of the same id; clearing keeps it
     series: str | None = None  # of a task that does all steps: the same for its retries, new once it is cleared
     backfill: tuple[datetime, datetime] | None = None
     force_restart: bool = False
@@ -122,17 +123,18 @@ def create_run(
     layer: str | None = None,
     options: Mapping[str, str | bool] | None = None,
     one_off: bool = False,
+    request: str | None = None,
 ) -> int:
     """Add a run, locked by this session from the start, so that it never looks dead."""
     with ledger.transaction():
         run_id: int = ledger.value(
             """INSERT INTO etl_feed.run (stream_id, purpose, layer, dag_id, dag_run_id, series, single_process, host,
-                                         hang_after, backfill_start, options, one_off)
-               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
+                                         hang_after, backfill_start, options, one_off, request)
+               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
             [
                 *(stream_id, purpose, layer, holder.dag_id, holder.dag_run_id, holder.series, single_process),
                 *(socket.gethostname(), hang_after, holder.backfill and holder.backfill[0]),
-                *(json.dumps(options or {}), one_off),
+                *(json.dumps(options or {}), one_off, request),
             ],
         )
         ledger.execute("INSERT INTO etl_feed.audit (run_id, level, name) VALUES (%s, 'run', %s)", [run_id, purpose])

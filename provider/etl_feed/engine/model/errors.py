@@ -19,6 +19,7 @@ class Remedy:
     from_sequence: int | None = None  # of a resend
     to: datetime | None = None  # of a rewind; none is the beginning
     tables: tuple[str, ...] = ()  # of a rewind; none is all
+    replace: bool = False  # of a rewind: the next file empties the tables first
 
 
 RUN_AGAIN = Remedy("run")

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from etl_feed.engine.commands.resend import resend
+from etl_feed.engine.commands.resend import finish_resend, resend
 from etl_feed.engine.commands.rewind import rewind
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import open_ledger, runs
 from etl_feed.engine.ledger.claim import claim_is_within_reach, take_claim
+from etl_feed.engine.ledger.requests import is_granted, note_granted
 from etl_feed.engine.ledger.runs import Holder, Purpose, Run
 from etl_feed.engine.ledger.session import Rival, Session
 from etl_feed.engine.model.cancellation import Cancellation
@@ -20,7 +21,7 @@ from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
 from etl_feed.engine.run import done, opening, packing
 from etl_feed.engine.run.deliver import deliver
 from etl_feed.engine.run.generate import generate
-from etl_feed.engine.run.recording import recorded_step
+from etl_feed.engine.run.recording import record_barred_step, recorded_step
 from etl_feed.engine.run.report import Outcome, outcome_of, report
 from etl_feed.engine.run.work import Access, Progress, Work
 
@@ -48,22 +49,29 @@ class Pipeline:
     # A task for each step.
 
     def preflight(self) -> None:
+        if self.feed.repair:  # it may be what lets the checks pass, and it needs the claim: `window` does both
+            return
         with self._work(_still_unclaimed) as work:
             self._preflight(work)
 
     def window(self) -> Run:
         """Raises `ClaimBusy` with the run left in the queue: wait for `claim_is_within_reach`, and call again."""
+        if resent := self._repair_once():
+            return resent
         with self._work(_still_unclaimed) as work:
+            if self.feed.repair and not work.session.run.queued:
+                self._preflight(work)
             self._window(work)
             return work.session.run
 
     def step(self, name: LaterStep) -> Outcome:
         """Does nothing once the run is delivered, and resumes a failed run if nothing was delivered since."""
+        if self._only_resends:
+            return self.report()
         with self._work(_opened, rival="wait" if name in ("generate", "wait_done") else "evict") as work:
             run = work.session.run
             if not run.delivered_at and not run.holds_claim:
-                take_claim(work.session.ledger, run, replace(self.holder, force_restart=False), wait_in_queue=False)
-                work.session.refresh()
+                self._resume(work, name)
             self._later_step(work, name)
             return outcome_of(work.session.ledger, work.session.run)
 
@@ -85,20 +93,20 @@ class Pipeline:
         """Whether the DONE check says to wait. Asking keeps this DAG run's own claim alive."""
         return self._done_state(since)[0] == done.Done.WAIT
 
-    def check_done(self, since: datetime | None = None) -> bool:
-        """False to wait, true once the ETL ended well; raises if it crashed or failed.
+    def check_done(self, since: datetime | None = None) -> Run | None:
+        """None to wait, the run once its ETL ended well; raises if it crashed or failed.
 
         In a DAG run that has no run of its own, it looks at the newest ETL from `since` on. A backfill does not count,
         nor does a run that leaves an incremental feed's watermark alone.
         """
         state, run, is_own = self._done_state(since)
         if state == done.Done.WAIT or run is None:
-            return False
+            return None
         if is_own:
             self.step("wait_done")
         else:
             done.accept(state, run)
-        return True
+        return run
 
     def outcome(self, ledger: Database) -> Outcome | None:
         run = self._own_run(ledger)
@@ -108,8 +116,10 @@ class Pipeline:
 
     def run(self, *, last_attempt: bool = True) -> Outcome:
         """All steps. An expected failure is returned in the outcome, but a DAG run gets `ClaimBusy` as for `window`."""
-        step = "preflight"
+        step: str = self.feed.repair.action if self.feed.repair else "preflight"
         try:
+            if self._repair_once():
+                return self.report()
             with self._work(self._resumable, rival="wait", single_process=True) as work:
                 try:
                     self._run_steps(work, last_attempt)
@@ -127,6 +137,45 @@ class Pipeline:
     def rewind(self, to: datetime | None, *, take_over: bool = False) -> str:
         """To a moment, or with None to the beginning."""
         return self._repair("rewind", lambda work: rewind(work, to, take_over=take_over))
+
+    @property
+    def _only_resends(self) -> bool:
+        return self.feed.repair is not None and self.feed.repair.action == "resend"
+
+    @property
+    def _request(self) -> str | None:
+        holder, is_asked = self.holder, self.feed.repair or self.feed.accept
+        return f"{holder.dag_id} {holder.dag_run_id} {holder.triggered_at}" if holder.dag_id and is_asked else None
+
+    def _is_granted(self, ledger: Database, purpose: Purpose) -> bool:
+        return is_granted(ledger, runs.find_stream(ledger, self.feed.feed, self.feed.tenant), self._request, purpose)
+
+    def _repair_once(self) -> Run | None:
+        """What the overrides ask for. Returns the run of a resend, after which nothing more is to be done."""
+        repair = self.feed.repair
+        if repair is None:
+            return None
+        with self._ledger() as ledger:
+            is_done = self._is_granted(ledger, "resend" if repair.from_sequence else "rewind")
+        if not repair.from_sequence:
+            if not is_done:
+                self.rewind(repair.to)
+            return None
+        if is_done:
+            self._repair("resend", finish_resend)
+        else:
+            self.resend(repair.from_sequence)
+        with self._ledger() as ledger:
+            return self._own_run(ledger)
+
+    def _resume(self, work: Work, name: LaterStep) -> None:
+        session = work.session
+        try:
+            take_claim(session.ledger, session.run, replace(self.holder, force_restart=False), wait_in_queue=False)
+        except EtlFeedError as error:
+            record_barred_step(session, name, error)
+            raise
+        session.refresh()
 
     def _run_steps(self, work: Work, last_attempt: bool) -> None:
         session, run = work.session, work.session.run
@@ -152,12 +201,13 @@ class Pipeline:
         report(work)
 
     def _repair(self, purpose: Purpose, action: Callable[[Work], str]) -> str:
-        with self._work(lambda run: None, single_process=True, purpose=purpose) as work:
+        with self._work(_still_unclaimed, single_process=True, purpose=purpose) as work:
             session = work.session
             try:
                 with recorded_step(session, purpose, work.notes):
                     opening.claim(work, self.holder)
                     message = action(work)
+                    note_granted(session.ledger, session.run.id)
             except ClaimBusy:
                 self._leave_unless_queued(work)
                 raise
@@ -202,13 +252,15 @@ class Pipeline:
             run = own or next(iter(runs.find_runs(ledger, newest, stream_id, since, self.feed.incremental)), None)
             if run is None:
                 return done.Done.WAIT, None, False
+            if own and own.purpose == "resend":
+                return done.Done.ENDED, own, True
             state = done.done_state(Access(self.feed, self.connections, self.cancellation), ledger, run)
             if own and own.holds_claim and own.job_file and state == done.Done.WAIT:
                 runs.update_run(ledger, own.id, step="wait_done", message="Waiting for the job.")
             return state, run, own is not None
 
     def _resumable(self, run: Run | None) -> Run | None:
-        is_retry = run is not None and run.series == self.holder.series
+        is_retry = run is not None and run.purpose == "feed" and run.series == self.holder.series
         return run if run and is_retry and (run.delivered_at or not run.outdated) else None
 
     def _ledger(self) -> Database:
@@ -242,7 +294,10 @@ class Pipeline:
                     layer=feed.layer,
                     options=feed.options,
                     one_off=feed.is_one_off,
+                    request=self._request,
                 )
+            if feed.accept and self._is_granted(ledger, "feed"):  # the word was for the stop that a person saw then
+                feed = feed.model_copy(update={"accept": False})
             keywords = self.connections.postgres(feed.ledger_conn_id)
             ledger.limit_waiting(feed.query_timeout, self.cancellation)
             with Session.enter(ledger, keywords, self.cancellation, run_id, rival) as session:

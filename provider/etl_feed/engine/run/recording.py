@@ -45,6 +45,12 @@ def recorded_step(
         raise
 
 
+def record_barred_step(session: Session, name: str, error: EtlFeedError) -> None:
+    """For a step that may not even begin."""
+    audit.start(session.ledger, session.run.id, "step", name)
+    _record_failure(session, name, error, None)
+
+
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, EtlFeedError) else f"{type(error).__name__}: {error}".rstrip(": ")
 

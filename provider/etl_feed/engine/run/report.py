@@ -11,6 +11,7 @@ from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import audit
 from etl_feed.engine.ledger.deliveries import delivery_of
+from etl_feed.engine.ledger.failures import is_made_up_for
 from etl_feed.engine.ledger.runs import Run, update_run
 from etl_feed.engine.model.connections import Connections
 from etl_feed.engine.model.errors import EtlFeedError
@@ -32,10 +33,12 @@ class Outcome:
     seconds: float | None = None
     tables: Sequence[TableCount] = ()
     manifest: dict[str, Any] | None = None  # of its delivery
+    made_up_for: bool = False  # it failed, and a later run has ended well
     error: EtlFeedError | None = field(default=None, repr=False)  # only from `Pipeline.run`
 
     def __str__(self) -> str:
-        return f"{self.tenant}: {'OK.' if self.ok else f'FAILED at {self.step}:'} {self.message}"
+        since = " A later run has made up for it." if self.made_up_for else ""
+        return f"{self.tenant}: {'OK.' if self.ok else f'FAILED at {self.step}:'} {self.message}{since}"
 
 
 def outcome_of(ledger: Database, run: Run) -> Outcome:
@@ -49,6 +52,7 @@ def outcome_of(ledger: Database, run: Run) -> Outcome:
         seconds=((run.finished_at or run.heard_at) - run.started_at).total_seconds(),
         tables=run.export.tables if run.export else (),
         manifest=delivery.manifest_data if delivery else None,
+        made_up_for=run.status == "ERROR" and is_made_up_for(ledger, run.id),
     )
 
 
@@ -87,17 +91,29 @@ def report(work: Work, *, cause: str | None = None, final: bool = True) -> None:
         session.update(message=f"{message} {trouble}")
 
 
-def send_alert(feeds: Sequence[TenantFeed], outcomes: Sequence[Outcome], connections: Connections, origin: str) -> None:
+@dataclass(frozen=True)
+class Alerted:
+    """All that an alert needs of a tenant's settings."""
+
+    feed: str
+    tenant: str
+    alert_email: Sequence[str] = ()
+    smtp_conn_id: str | None = None
+
+
+def send_alert(
+    feeds: Sequence[TenantFeed | Alerted], outcomes: Sequence[Outcome], connections: Connections, origin: str
+) -> None:
     """One mail for each group of operators whose tenants failed, and none if all went well."""
     footer = (
         f"From {origin}, at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC.\n"
-        "The page ETL feeds in Airflow, and `airflow etl-feed status`, give the command that mends each tenant.\n"
+        "The page ETL feeds in Airflow offers the repair for each tenant, and so does `airflow etl-feed status`.\n"
     )
     by_tenant = {feed.tenant: feed for feed in feeds}
     groups: dict[tuple[str, tuple[str, ...]], list[Outcome]] = {}
     for outcome in outcomes:
         feed = by_tenant[outcome.tenant]
-        if not outcome.ok and feed.alert_email:
+        if not (outcome.ok or outcome.made_up_for) and feed.alert_email:
             groups.setdefault((feed.smtp_conn_id or "smtp_default", tuple(feed.alert_email)), []).append(outcome)
     for (conn_id, addresses), failed in groups.items():
         names = ", ".join(outcome.tenant for outcome in failed[:5]) + (", ..." if len(failed) > 5 else "")
