@@ -11,9 +11,9 @@ from tests.chaos.trial import open_harness
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=100, help="how many must hit a live run (default: 100)")
+    parser.add_argument("--faults", type=int, default=100, help="how many must hit a run (default: 100)")
     parser.add_argument("--seed", type=int, default=1, help="(default: 1)")
-    parser.add_argument("--mutant", choices=MUTANTS, help="break the engine, to see the checks fail")
+    parser.add_argument("--mutant", choices=MUTANTS, help="give up a guarantee, to see the checks fail")
     parser.add_argument("--trace", action="store_true", help="list each fault, and how each process ended")
     options = parser.parse_args()
     started = time.monotonic()

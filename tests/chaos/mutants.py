@@ -1,25 +1,10 @@
-"""Wrong engines, made in the worker's process, which the harness must catch."""
+"""Settings that give up a guarantee without the tenant's knowledge. The harness must catch each."""
 
-from etl_feed.engine.export.selection import Selector
-from etl_feed.engine.run import publishing
+from tests.chaos.source import FEED_TABLES, KEYLESS
 
-
-def timestamp_window():
-    """Send `updated_at >= watermark`, without looking at transaction ids."""
-    select = Selector.select
-
-    def by_timestamp(selector, plan):
-        selection = select(selector, plan)
-        if selector.watermark:
-            selection.rows = selector.since(plan, selector.watermark.start_at)
-        return selection
-
-    Selector.select = by_timestamp
-
-
-def no_temporary_name():
-    """Upload straight to the final name."""
-    publishing.Publisher._direct = True
-
-
-MUTANTS = {"timestamp-window": timestamp_window, "no-temporary-name": no_temporary_name}
+MUTANTS = {
+    "timestamp-window": {
+        "tables": [table if table["name"] in KEYLESS else {**table, "max_lateness": "0.001 s"} for table in FEED_TABLES]
+    },
+    "no-temporary-name": {"upload": "direct"},
+}

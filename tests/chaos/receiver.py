@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,12 @@ from tests.chaos.source import SCHEMA, TENANTS
 MANIFEST, TEMPORARY = ".manifest.json", ".part"
 _LOOK_EVERY_SECONDS = 0.02
 _STATE = """
-    SELECT ARRAY(SELECT what FROM imbalance), ARRAY(SELECT commits FROM tally ORDER BY writer),
-           ARRAY(SELECT tenant_id FROM report UNION SELECT tenant_id FROM journal UNION SELECT tenant_id FROM tally)
+    SELECT ARRAY(SELECT what FROM imbalance WHERE NOT (needs_deletes AND %(backfill)s)),
+           ARRAY(SELECT commits FROM tally ORDER BY writer),
+           ARRAY(SELECT tenant_id FROM report UNION SELECT tenant_id FROM journal UNION SELECT tenant_id FROM tally
+                 UNION SELECT tenant_id FROM chip UNION SELECT tenant_id FROM receipt)
 """
+_RECEIPT = re.compile(r"receipt-[0-9a-f]{32}")
 
 
 class Receiver:
@@ -28,6 +32,8 @@ class Receiver:
         self._present = {}  # the final names in the folder, each with its inode, size and time of change
         self._digests = {}  # of all that ever arrived
         self._newest, self._sequence, self._commits = None, 0, []
+        self._receipts = {}  # of each loaded file
+        self._confirmed = set()  # those of the files whose manifest has come
         database.execute(SCHEMA)
 
     @contextmanager
@@ -97,8 +103,10 @@ class Receiver:
         if again and name != self._newest:
             self._complain("order", f"{name} came again after {self._newest}")
         self._newest = name
-        self._record.count("files loaded", *(["files that came twice in a row"] if again else []))
-        self._load(name, script)
+        if again:
+            self._record.count("files that came twice in a row")
+        else:
+            self._load(name, script)
 
     def _check_manifest(self, name, manifest):
         [file] = manifest["files"]
@@ -107,13 +115,21 @@ class Receiver:
         if file["name"] != self._newest or manifest["sequence"] < self._sequence:
             self._complain("order", f"{name} came after {self._newest}, or after sequence {self._sequence}")
         self._sequence = manifest["sequence"]
+        self._confirmed |= self._receipts.get(file["name"], set())
 
     def _load(self, name, script):
+        is_backfill = "backfill" in script.partition("\n")[0]
+        self._record.count("files loaded", *(["files loaded from backfills"] if is_backfill else []))
+        self._receipts[name] = set(_RECEIPT.findall(script))
+        if doubled := self._receipts[name] & self._confirmed:
+            self._complain(
+                "doubled", f"{name} has {len(doubled)} append_only row(s) of a delivery that was in no doubt"
+            )
         loaded = self.database.psql("--file", "-", input=script, check=False)
         if loaded.returncode:
             self._complain("does not load", f"{name}: {loaded.stderr.strip()}")
             return
-        [(imbalance, commits, tenants)] = self.database.query(_STATE)
+        [(imbalance, commits, tenants)] = self.database.query(_STATE, {"backfill": is_backfill})
         if imbalance:
             self._complain("not one instant", f"after {name}, these do not add up: {', '.join(imbalance[:3])}")
         if tenants != [TENANTS[self.tenant]]:
@@ -126,11 +142,39 @@ class Receiver:
         self._record.violation(check, f"{self.tenant}: {detail}")
 
 
+class PatientReceiver(Receiver):
+    """For `upload: direct`, where a final name may be half written: it takes a file once its manifest is whole."""
+
+    _taken = 0  # the newest sequence
+
+    def look(self):
+        with self._lock:
+            for path, manifest in sorted(self._whole_manifests(), key=lambda found: found[1]["sequence"]):
+                [file] = manifest["files"]
+                if manifest["sequence"] > self._taken:
+                    self._taken = manifest["sequence"]
+                    self._take_pair(self.inbox / file["name"], path, manifest)
+
+    def _whole_manifests(self):
+        for path in self.inbox.glob(f"*{MANIFEST}"):
+            with suppress(FileNotFoundError, ValueError):
+                yield path, json.loads(path.read_bytes())
+
+    def _take_pair(self, file, manifest_file, manifest):
+        self._record.count("files taken after a direct upload")
+        with suppress(FileNotFoundError):  # the manifest's check complains of it
+            self._loads.append(self._loader.submit(self._receive, file.name, file.read_bytes()))
+        self._loads.append(self._loader.submit(self._check_manifest, manifest_file.name, manifest))
+        if self._random.random() < 0.5:
+            file.unlink(missing_ok=True)
+            manifest_file.unlink(missing_ok=True)
+
+
 def _script(name, content):
     if name.endswith(".zip"):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             [member] = archive.namelist()
             content = archive.read(member)  # checks the CRC
-    if not content.endswith(b"\nCOMMIT;\n"):
+    if b"\nCOMMIT;\n" not in content:
         raise ValueError("the script is cut short")
     return content.decode()

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from tests.chaos.points import STAGES, STEPS
 from tests.chaos.strikes import Strike
@@ -12,6 +13,7 @@ from tests.chaos.worker import Ending
 
 LAYOUTS = ("command", "compact", "steps")  # one process without retries, one task, and a task for each step
 ATTEMPTS = 3
+_ALL_DATES = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC))  # so that no row lacks its parent
 _WAITS_FOR_THE_CLAIM = 20
 _AFTER_TAKE_OVER = [("window", "end"), ("generate", "end"), ("report", "end"), *(("deliver", each) for each in STAGES)]
 
@@ -29,8 +31,8 @@ class Scheduler:
         self._frozen = []  # each worker, with the point of a successor at which it wakes
         self._pool, self._beside = ThreadPoolExecutor(8), []
 
-    def run(self, layout):
-        ending = self._run(layout, exposed=True)
+    def run(self, layout, *, backfill=False):
+        ending = self._run(layout, exposed=True, backfill=backfill)
         self._join()
         return ending
 
@@ -48,10 +50,12 @@ class Scheduler:
     def let_claims_lapse(self):
         time.sleep(self._order.feed.hang_after.total_seconds() * 1.1)
 
-    def _run(self, layout, *, exposed, force_restart=False):
+    def _run(self, layout, *, exposed, force_restart=False, backfill=False):
         """Only a run that is `exposed` meets faults. The others run beside it."""
         dag_run = None if layout == "command" else f"run {next(self._numbers)}"
         order = replace(self._order, dag_run=dag_run, force_restart=force_restart)
+        if backfill:
+            order = replace(order, backfill=_ALL_DATES)
         for task in STEPS[:-1] if layout == "steps" else ["run"]:
             ending = self._task(replace(order, task=task), exposed)
             if ending.state != "ok":
@@ -160,5 +164,6 @@ class Scheduler:
         return ending
 
     def _note(self, order, text):
-        who = f"{order.feed.tenant}, {order.dag_run or 'command'}, task {order.task}"
+        kind = " (backfill)" if order.backfill else ""
+        who = f"{order.feed.tenant}, {order.dag_run or 'command'}{kind}, task {order.task}"
         self._record.trace.append(f"{time.strftime('%H:%M:%S')} {who}: {text}")

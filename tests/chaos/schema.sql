@@ -32,17 +32,39 @@ CREATE TABLE tally (
     writer     integer,
     commits    integer     NOT NULL DEFAULT 0,  -- the writer's rows in journal
     total      bigint      NOT NULL DEFAULT 0,  -- of the writer's reports
+    chips      integer     NOT NULL DEFAULT 0,  -- the worth of the writer's chips
     updated_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant_id, writer)
 );
+-- No key, and exact copies. Rows come, change and go.
+CREATE TABLE chip (
+    tenant_id  integer     NOT NULL,
+    writer     integer     NOT NULL,
+    worth      integer     NOT NULL,
+    updated_at timestamptz NOT NULL DEFAULT now()
+);
+-- No key, and append_only: a row for each row of journal.
+CREATE TABLE receipt (
+    tenant_id  integer     NOT NULL,
+    writer     integer     NOT NULL,
+    code       text        NOT NULL DEFAULT 'receipt-' || md5(random()::text),
+    updated_at timestamptz NOT NULL DEFAULT now()
+);
 
 -- Empty after each commit, and so in each snapshot. A missing, stale or undeleted row shows here.
+-- A backfill deletes nothing, so after one only the tables that never lose a row must add up.
 CREATE VIEW imbalance AS
-SELECT 'the expenses of report ' || id AS what FROM report r
+SELECT 'the expenses of report ' || id AS what, true AS needs_deletes FROM report r
 WHERE total <> (SELECT coalesce(sum(amount), 0) FROM expense WHERE report_id = r.id)
 UNION ALL
-SELECT 'the reports of writer ' || writer FROM tally t
+SELECT 'the reports of writer ' || writer, true FROM tally t
 WHERE total <> (SELECT coalesce(sum(total), 0) FROM report WHERE (tenant_id, writer) = (t.tenant_id, t.writer))
 UNION ALL
-SELECT 'the journal of writer ' || writer FROM tally t
+SELECT 'the chips of writer ' || writer, true FROM tally t
+WHERE chips <> (SELECT coalesce(sum(worth), 0) FROM chip WHERE (tenant_id, writer) = (t.tenant_id, t.writer))
+UNION ALL
+SELECT 'the receipts of writer ' || writer, false FROM tally t
+WHERE commits <> (SELECT count(DISTINCT code) FROM receipt WHERE (tenant_id, writer) = (t.tenant_id, t.writer))
+UNION ALL
+SELECT 'the journal of writer ' || writer, false FROM tally t
 WHERE commits <> (SELECT count(*) FROM journal WHERE (tenant_id, writer) = (t.tenant_id, t.writer));

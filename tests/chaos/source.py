@@ -1,6 +1,7 @@
 """The source database, and the writers that keep changing it."""
 
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,11 +14,14 @@ WRITERS = 3
 OWN_EXPENSES = "report_id IN (SELECT id FROM report WHERE tenant_id = :tenant)"
 FEED_TABLES = [
     {"name": "currency", "cursor": "updated_at", "shared": True},
-    {"name": "report", "cursor": "updated_at", "deletes": "mirror"},
-    {"name": "expense", "cursor": "updated_at", "deletes": "mirror", "where": OWN_EXPENSES, "batch_size": 25},
+    {"name": "report", "cursor": "updated_at"},
+    {"name": "expense", "cursor": "updated_at", "where": OWN_EXPENSES, "batch_size": 25},
     {"name": "journal", "cursor": "updated_at"},
     {"name": "tally", "cursor": "updated_at"},
+    {"name": "chip", "cursor": "updated_at"},
+    {"name": "receipt", "cursor": "updated_at", "append_only": True},
 ]
+KEYLESS = ("chip", "receipt")
 
 # Each writer keeps to its own rows, so none waits for another.
 _START = """
@@ -28,6 +32,7 @@ _START = """
     INSERT INTO expense (report_id) SELECT id FROM report, generate_series(1, 4) WHERE writer = %(writer)s
 """
 _ONE_EXPENSE = "(SELECT min(id) FROM expense WHERE report_id = %(report)s)"
+_ONE_CHIP = "ctid = (SELECT ctid FROM chip WHERE writer = %(writer)s ORDER BY updated_at LIMIT 1)"
 _CHANGES = [
     """WITH new AS (INSERT INTO report (tenant_id, writer, currency_id) VALUES (%(tenant)s, %(writer)s, %(writer)s)
                     RETURNING id)
@@ -39,6 +44,10 @@ _CHANGES = [
     "UPDATE currency SET rate = rate + 0.0001, updated_at = now() WHERE id = %(writer)s",
     f"DELETE FROM expense WHERE id = {_ONE_EXPENSE}",
     "DELETE FROM expense WHERE report_id = %(report)s; DELETE FROM report WHERE id = %(report)s",
+    "INSERT INTO chip SELECT %(tenant)s, %(writer)s, %(report)s FROM generate_series(1, 2)",
+    f"INSERT INTO chip SELECT * FROM chip WHERE {_ONE_CHIP}",
+    f"UPDATE chip SET tenant_id = %(tenant)s, worth = worth + 1, updated_at = now() WHERE {_ONE_CHIP}",
+    f"DELETE FROM chip WHERE {_ONE_CHIP}",
 ]
 _FEWEST_REPORTS = 8
 _BALANCE = """
@@ -47,8 +56,11 @@ _BALANCE = """
           WHERE writer = %(writer)s GROUP BY r.id) sums
     WHERE report.id = sums.id AND report.total <> sums.total;
     INSERT INTO journal (tenant_id, writer) VALUES (1, %(writer)s), (2, %(writer)s);
+    INSERT INTO receipt (tenant_id, writer) VALUES (1, %(writer)s), (2, %(writer)s);
     UPDATE tally t SET commits = commits + 1, updated_at = now(), total = (
         SELECT coalesce(sum(total), 0) FROM report WHERE (tenant_id, writer) = (t.tenant_id, t.writer)
+    ), chips = (
+        SELECT coalesce(sum(worth), 0) FROM chip WHERE (tenant_id, writer) = (t.tenant_id, t.writer)
     ) WHERE writer = %(writer)s
 """
 
@@ -60,12 +72,15 @@ def fill(source):
 
 
 def contents(database, tenant=None):
-    """The rows of each table: all, or a tenant's share."""
+    """The rows of each table: all, or a tenant's share. The receiver judges repeats in an append_only table."""
     rows = {}
     for table in FEED_TABLES:
         where = "true" if tenant is None or table.get("shared") else table.get("where", "tenant_id = :tenant")
-        query = f"SELECT t::text FROM {table['name']} t WHERE {where.replace(':tenant', str(TENANTS.get(tenant)))}"
-        rows[table["name"]] = {row for (row,) in database.query(query)}
+        once = "DISTINCT" if table.get("append_only") else ""
+        query = (
+            f"SELECT {once} t::text FROM {table['name']} t WHERE {where.replace(':tenant', str(TENANTS.get(tenant)))}"
+        )
+        rows[table["name"]] = Counter(row for (row,) in database.query(query))
     return rows
 
 

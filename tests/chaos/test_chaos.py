@@ -15,12 +15,13 @@ def heavy(*values):
     return pytest.param(*values, marks=pytest.mark.heavy)
 
 
-@pytest.mark.parametrize(("count", "seed"), [(20, 1), heavy(30, 2)])
-def test_seeded_faults_break_nothing(harness, count, seed):
+@pytest.mark.parametrize(("count", "seed", "is_direct"), [(20, 1, True), heavy(30, 2, False)])
+def test_seeded_faults_break_nothing(harness, count, seed, is_direct):
     record = harness.seeded(count, seed)
     assert not record.violations, str(record)
     assert record.total >= count
     assert record.events["files loaded"] > 2
+    assert bool(record.events["files taken after a direct upload"]) == is_direct
 
 
 @pytest.mark.parametrize("layout", ["steps", heavy("command")])
@@ -36,6 +37,6 @@ def test_a_kill_at_every_step_boundary_and_every_stage_of_delivery(harness, layo
     ("mutant", "checks"),
     [("timestamp-window", {"not one instant", "differs from the source"}), ("no-temporary-name", {"broken file"})],
 )
-def test_a_wrong_engine_is_caught(harness, mutant, checks):
-    record = harness.seeded(50, seed=1, mutant=mutant)
+def test_a_broken_guarantee_is_caught(harness, mutant, checks):
+    record = harness.seeded(50, seed=2, mutant=mutant)
     assert checks & {check for check, _ in record.violations}, str(record)

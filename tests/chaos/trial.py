@@ -10,13 +10,15 @@ from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.engine.feed import Feed
 from sandbox import folders
 from tests.chaos import faults, source
-from tests.chaos.receiver import Receiver
+from tests.chaos.mutants import MUTANTS
+from tests.chaos.receiver import PatientReceiver, Receiver
 from tests.chaos.record import Record
 from tests.chaos.scheduler import LAYOUTS, Scheduler
 from tests.chaos.sites import open_site
 from tests.chaos.worker import Order, fork_server
 
 FAULTS_IN_A_ROUND = 50
+_BACKFILLS = 0.15  # of all runs
 _UNFINISHED = """
     SELECT 'run ' || run_id FROM etl_feed.etl_job_status WHERE tenant = %(tenant)s AND status NOT IN ('OK', 'ERROR')
     UNION SELECT 'run ' || run_id FROM etl_feed.etl_audit WHERE tenant = %(tenant)s AND status = 'IN PROGRESS'
@@ -39,11 +41,13 @@ class Harness:
                 scheduler.next_fault = lambda: faults.draw(random) if random.random() < 0.7 else None
                 while record.total < goal and not record.violations:
                     scheduler.fault = aimed = scheduler.fault or faults.draw(random)
-                    scheduler.run(random.choice(LAYOUTS))
+                    scheduler.run(random.choice(LAYOUTS), backfill=random.random() < _BACKFILLS)
                     if scheduler.fault is aimed:  # the run did not come that way
                         scheduler.fault = None
 
-            self._round(f"{seed}/{record.events['rounds']}", play, record, mutant)
+            number = record.events["rounds"]
+            direct = (None, "globex", None, "acme")[(seed + number) % 4]
+            self._round(f"{seed}/{number}", play, record, direct, MUTANTS.get(mutant))
             progress(record)
         return record
 
@@ -59,7 +63,8 @@ class Harness:
         self._round(layout, play, record)
         return record
 
-    def _round(self, seed, play, record, mutant=None):
+    def _round(self, seed, play, record, direct=None, mutation=None):
+        """`direct` is the tenant that has `upload: direct`."""
         record.trace.clear()
         record.count("rounds")
         with ExitStack() as stack:
@@ -68,13 +73,13 @@ class Harness:
             tenants = []
             for tenant, site in self._sites.items():
                 inbox, exports = (_folder(stack, disk) for disk in (site.server_disk, site.export_disk))
-                receiver = Receiver(tenant, inbox, self._database(stack), Random(f"{seed}/{tenant}/collect"), record)
+                kind, changes = (PatientReceiver, {"upload": "direct"}) if tenant == direct else (Receiver, {})
+                receiver = kind(tenant, inbox, self._database(stack), Random(f"{seed}/{tenant}/collect"), record)
                 stack.enter_context(receiver.watching())
                 order = Order(
-                    feed=_feed(tenant, inbox, exports),
+                    feed=_feed(tenant, inbox, exports, changes | (mutation or {})),
                     databases={"source": origin.params, "ledger": ledger.params},
                     sftp=_login(site.sshd),
-                    mutant=mutant,
                 )
                 random = Random(f"{seed}/{tenant}/schedule")
                 tenants.append(
@@ -113,7 +118,7 @@ def _verdict(scheduler, receiver, origin, ledger, record):
     received = source.contents(receiver.database)
     for table, rows in source.contents(origin, tenant).items():
         if rows != received[table]:
-            lacking, surplus = len(rows - received[table]), len(received[table] - rows)
+            lacking, surplus = (rows - received[table]).total(), (received[table] - rows).total()
             record.violation("differs from the source", f"{tenant}: {table} lacks {lacking} rows, has {surplus} others")
     if unfinished := ledger.query(_UNFINISHED, {"tenant": tenant}):
         record.violation("still running", f"{tenant}: {', '.join(run for (run,) in unfinished)}")
@@ -133,7 +138,7 @@ def _folder(stack, disk):
     return folder
 
 
-def _feed(tenant, inbox, exports):
+def _feed(tenant, inbox, exports, changes):
     settings = {
         "name": "chaos",
         "source_conn_id": "source",
@@ -147,7 +152,7 @@ def _feed(tenant, inbox, exports):
         "tables": source.FEED_TABLES,
         "tenants": [{"id": tenant, "value": source.TENANTS[tenant], "sftp_conn_id": "sftp", "remote_dir": str(inbox)}],
     }
-    return Feed.model_validate(settings).for_tenant(tenant)
+    return Feed.model_validate(settings | changes).for_tenant(tenant)
 
 
 def _login(sshd):

@@ -1,6 +1,7 @@
 """The processes that do the runs. Each is forked from a parent that has imported the engine, and not Airflow."""
 
 import gc
+import importlib
 import logging
 import os
 import signal
@@ -9,6 +10,7 @@ import threading
 import traceback
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -22,7 +24,6 @@ from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
 from etl_feed.engine.run.pipeline import Pipeline
 from sandbox import folders
 from sandbox.processes import Daemon
-from tests.chaos.mutants import MUTANTS
 from tests.chaos.points import STEPS, Reporter
 
 _LONGEST_SILENCE_SECONDS = 120
@@ -40,7 +41,7 @@ class Order:
     ended_dag_runs: frozenset[str] = frozenset()
     last_attempt: bool = True
     force_restart: bool = False
-    mutant: str | None = None
+    backfill: tuple[datetime, datetime] | None = None
 
     def postgres(self, conn_id):
         return self.databases[conn_id]
@@ -104,6 +105,8 @@ def fork_server():
 def serve(address):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     logging.disable()
+    for module in "etl_feed.engine.formats.sql.postgres", "encodings.idna", "importlib.readers":
+        importlib.import_module(module)  # or each child would, on first use
     gc.freeze()  # or each child's first collection would copy the whole heap
     with Listener(f"{address}.new", backlog=16) as listener:
         os.link(listener.address, address)
@@ -129,8 +132,6 @@ def _work(line):
     reporter = Reporter(STEPS[0] if order.task == "run" else order.task, ask)
     try:
         reporter.install()
-        if order.mutant:
-            MUTANTS[order.mutant]()
         _do(order)
         ending = Ending("ok")
     except ClaimBusy as error:
@@ -149,6 +150,7 @@ def _do(order):
         dag_run_id=order.dag_run,
         series=order.dag_run if order.task == "run" else None,
         force_restart=order.force_restart,
+        backfill=order.backfill,
         dag_run_has_ended=lambda dag_id, run_id: run_id in order.ended_dag_runs,
     )
     pipeline = Pipeline(order.feed, order, holder)
