@@ -9,7 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import CASES, GROUPS, Feed
+from benchmarks.cases import CASES, DEFAULT_GROUPS, GROUPS, chosen
+from benchmarks.feeds import Feed
+from benchmarks.measuring import Sample
 from benchmarks.results import Results
 from benchmarks.stage import Stage, open_stage
 from sandbox import folders
@@ -17,8 +19,6 @@ from sandbox import folders
 
 def main() -> None:
     args = _arguments()
-    choices = {"all": CASES, **GROUPS, **{name: [name] for name in CASES}}
-    names = list(dict.fromkeys(name for choice in args.cases for name in choices[choice]))
     earlier = Results.read(args.output) if args.add else None
     if earlier and earlier.rows != args.rows:
         sys.exit(f"{args.output} is about {earlier.rows} rows. Ask for as many, or leave out --add.")
@@ -27,13 +27,13 @@ def main() -> None:
         results = earlier or Results(args.rows, _machine(stage))
         _warm_up(stage)
         for number in range(1, args.runs + 1):
-            for name in names:
+            for name in chosen(args.cases):
                 stage.clear()
                 found = CASES[name](stage)
-                for label, sample in (found if isinstance(found, dict) else {name: found}).items():
+                for label, sample in [(name, found)] if isinstance(found, Sample) else found:
                     results.samples.setdefault(label, []).append(sample)
                     print(f"Run {number} of {args.runs}: {label} took {sample.seconds:.1f} s", file=sys.stderr)
-                results.write(args.output)
+                    results.write(args.output)
     print(results.report())
     print(f"Every output had all its rows. The samples are in {args.output}.")
 
@@ -46,7 +46,7 @@ def _arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("cases", nargs="*", default=["main", "peers"], help="cases, groups or `all` (default: main peers)")
+    add("cases", nargs="*", default=DEFAULT_GROUPS, help="cases, groups or `all` (default: %(default)s)")
     add("--rows", type=int, default=10_000_000, help="the size of the table (default: %(default)s)")
     add("--runs", type=int, default=3, help="of each case (default: %(default)s)")
     add("--data", type=Path, default=folders.home() / "bench", help="keeps tables and peers (default: %(default)s)")
@@ -55,15 +55,15 @@ def _arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.cases) - {"all", *GROUPS, *CASES}:
         parser.error(f"there is no case {', '.join(sorted(unknown))}; --help lists them")
-    if args.rows < 1 or args.runs < 1:
-        parser.error("--rows and --runs must be at least 1")
+    if args.rows < 1000 or args.runs < 1:
+        parser.error("--rows must be at least 1000, and --runs at least 1")
     if args.add and not args.output.exists():
         parser.error(f"there is no {args.output} to add to")
     return args
 
 
 def _warm_up(stage: Stage) -> None:
-    """No case pays for a cold table, for compiling bytecode, or for making the ledger."""
+    """No case pays for a cold table, or for compiling bytecode."""
     stage.source(stage.rows).query("SELECT count(note) FROM expense")
     Feed(stage, stage.source(0), "mssql").run(0)
 

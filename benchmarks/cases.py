@@ -1,63 +1,31 @@
 """What is measured. Each case prepares itself, times whole processes, and checks what they left."""
 
-import json
-import secrets
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.completeness import checked_delivery, count_rows, require
+from benchmarks.completeness import count_rows, require
+from benchmarks.feeds import Feed, with_output
+from benchmarks.history import History
 from benchmarks.measuring import Sample, measure
 from benchmarks.stage import HERE, Stage
-from etl_feed.engine.export.rejects import MOST_REJECTS
 from sandbox import tools
 from sandbox.postgres import Database
 from sandbox.processes import run
 from sandbox.proxy import Proxy
+from sandbox.releases import released_code
 
-CHANGED_ROWS = 1000
+REJECTS = 100_000
+SMALL_TABLES, SMALL_ROWS, SMALL_ROUNDS = 20, 50, 3
+LINES_A_MB = 20_000
 WIDE_ROWS = 200
 ROUND_TRIP = 0.040
 OTHER_DIALECTS = ("oracle", "db2", "sybase", "mysql", "sqlite")
 
-
-class Feed:
-    """A feed that has never run, of the table `expense` to one tenant. Settings not named here are the defaults."""
-
-    def __init__(self, stage: Stage, source: Database, kind: str, table: dict | None = None, **settings: object):
-        self._stage, self._source = stage, source
-        self.name = f"bench_{secrets.token_hex(4)}"
-        self._file = stage.work / "feed.yaml"
-        feed = {
-            "name": self.name,
-            "source_conn_id": "source",
-            "ledger_conn_id": "ledger",
-            "export_location": str(stage.work),
-            "tenant_column": "tenant_id",
-            "incremental": True,
-            "zip": True,
-            **({"format": "csv"} if kind == "csv" else {"db_type": kind}),
-            "tables": [{"name": "expense", **(table or {})}],
-            "tenants": [{"id": "acme", "value": 1, "sftp_conn_id": "sftp", "remote_dir": str(stage.inbox)}],
-            **settings,
-        }
-        self._file.write_text(json.dumps(feed))
-
-    def run(self, rows: int, sftp_port: int | None = None) -> Sample:
-        stage = self._stage
-        for collected in stage.inbox.iterdir():
-            collected.unlink()
-        command = [Path(sys.executable).with_name("airflow"), "etl-feed", "run", self._file]
-        sample = measure(command, stage.work, stage.airflow_environment(self._source, sftp_port))
-        self.delivered = checked_delivery(stage.inbox, rows)
-        return _with_output(sample, self.delivered)
-
-
-def _with_output(sample: Sample, *files: Path) -> Sample:
-    return replace(sample, output_mb=sum(file.stat().st_size for file in files) / 1e6)
+Samples = Iterator[tuple[str, Sample]]
 
 
 def _psql(database: Database, *arguments: object) -> list[object]:
@@ -65,12 +33,13 @@ def _psql(database: Database, *arguments: object) -> list[object]:
 
 
 def _pg_dump(database: Database, *arguments: object) -> list[object]:
-    return [tools.program("postgres", "pg_dump"), "-d", database.uri, "--rows-per-insert=1000", *arguments]
+    options = ["--table=public.expense", "--rows-per-insert=1000"]  # a history keeps copies in other schemas
+    return [tools.program("postgres", "pg_dump"), "-d", database.uri, *options, *arguments]
 
 
 def _checked(sample: Sample, stage: Stage, *files: Path) -> Sample:
     require("Rows", sum(map(count_rows, files)), stage.rows)
-    return _with_output(sample, *files)
+    return with_output(sample, *files)
 
 
 def floor(stage: Stage) -> Sample:
@@ -78,9 +47,9 @@ def floor(stage: Stage) -> Sample:
     return _checked(sample, stage, stage.work / "expense.csv")
 
 
-def ours(stage: Stage, kind: str, divisor: int = 1) -> Sample:
+def ours(stage: Stage, kind: str, divisor: int = 1, script: str = "bench") -> Sample:
     rows = stage.rows // divisor
-    return Feed(stage, stage.source(rows), kind).run(rows)
+    return Feed(stage, stage.source(rows, script), kind).run(rows)
 
 
 def pg_dump(stage: Stage) -> Sample:
@@ -107,7 +76,7 @@ def dlt(stage: Stage, file_format: str) -> Sample:
         return _checked(sample, stage, *folder.iterdir())
     count = "import sys, pyarrow.dataset as parquet; print(parquet.dataset(sys.argv[1]).count_rows())"
     require("Rows", int(run([python, "-c", count, folder]).stdout), stage.rows)
-    return _with_output(sample, *folder.iterdir())
+    return with_output(sample, *folder.iterdir())
 
 
 def airflow_hooks(stage: Stage) -> Sample:
@@ -120,61 +89,64 @@ def wide(stage: Stage, kind: str, rows: int = WIDE_ROWS) -> Sample:
     return Feed(stage, stage.source(rows, "wide"), kind).run(rows)
 
 
-def mirror(stage: Stage, name: str = "mirror", divisor: int = 1) -> dict[str, Sample]:
-    """The first run records every key. A later one compares them all."""
-    rows = stage.rows // divisor
-    feed = Feed(stage, stage.source(rows), "mssql", {"deletes": "mirror"})
-    samples = {f"{name}-first": feed.run(rows), f"{name}-again": feed.run(0)}
-    stage.ledger.execute("TRUNCATE etl_feed.mirror_key")  # or autovacuum would work on it during the next case
-    return samples
+def text(stage: Stage, kind: str, megabytes: int) -> Sample:
+    return Feed(stage, stage.source(megabytes * LINES_A_MB, "text"), kind).run(1)
 
 
-def rejects(stage: Stage) -> dict[str, Sample]:
-    """As many as a table may have. The second run tries them all again."""
-    table = {"target_types": {"report_id": "int"}, "expressions": {"report_id": "report_id + 3000000000"}}
-    feed = Feed(stage, stage.source(MOST_REJECTS), "mssql", table, max_rejects="100%")
-    return {"rejects-first": feed.run(0), "rejects-again": feed.run(0)}
+def rejects(stage: Stage) -> Samples:
+    """The second run tries them all again."""
+    too_large = {"report_id": "report_id + 3000000000"}
+    table = {"name": "expense", "target_types": {"report_id": "int"}, "expressions": too_large}
+    feed = Feed(stage, stage.source(min(REJECTS, stage.rows)), "mssql", [table], max_rejects="100%")
+    yield "rejects-first", feed.run(0)
+    yield "rejects-again", feed.run(0)
 
 
-def changes(stage: Stage, *, empty: bool = False, **table: str) -> Sample:
-    """A second run. The first starts after the newest row, so it only sets the watermark."""
-    source = stage.source(0 if empty else stage.rows)
-    [(start,)] = source.query("SELECT greatest(now(), max(updated_at) + '1 s') FROM expense")
-    feed = Feed(stage, source, "mssql", {"cursor": "updated_at", **table}, start_date=start.isoformat())
-    feed.run(0)
-    spread = "SELECT n * %(rows)s::bigint / %(count)s FROM generate_series(1, %(count)s) n"
-    changed = source.query(
-        f"UPDATE expense SET updated_at = now() WHERE id IN ({spread}) RETURNING id",
-        {"rows": stage.rows, "count": CHANGED_ROWS},
-    )
-    return feed.run(len(changed))
+def small(stage: Stage) -> Samples:
+    """A first run and one with a change, in turn with the last release, which has a ledger of its own."""
+    source = stage.source(SMALL_ROWS, "small")
+    tables = [{"name": f"table_{number + 1}"} for number in range(SMALL_TABLES)]
+    old_ledger = stage.postgres.fresh_database("released_ledger")
+    released = {"PYTHONPATH": str(released_code()), "AIRFLOW_CONN_LEDGER": old_ledger.airflow_connection()}
+
+    def first_run(environment: dict[str, str]) -> tuple[Feed, Sample]:
+        feed = Feed(stage, source, "mssql", tables)
+        feed.environment = environment
+        return feed, feed.run(SMALL_TABLES * SMALL_ROWS)
+
+    first_run(released)  # compiles its bytecode, and makes its ledger
+    for _ in range(SMALL_ROUNDS):
+        for suffix, environment in ("", {}), ("-released", released):
+            feed, sample = first_run(environment)
+            yield f"small-first{suffix}", sample
+            source.execute("UPDATE table_1 SET amount = amount + 1 WHERE id = 1")
+            yield f"small-day{suffix}", feed.run(1)
 
 
-def upload(stage: Stage) -> dict[str, Sample]:
+def upload(stage: Stage) -> Samples:
     """Of the same unzipped script. Our time is that of the step `deliver`: login, upload, sync, rename and manifest."""
     rows = stage.rows // 5
     feed = Feed(stage, stage.source(rows), "postgres", zip=False)
     with Proxy(stage.sshd.port, delay=ROUND_TRIP / 2) as proxy:
-        whole_run = feed.run(rows, proxy.port)
+        whole_run = feed.run(rows, sftp_port=proxy.port)
         script = feed.delivered.rename(stage.work / feed.delivered.name)
         sftp = measure(stage.sftp_put(script, proxy.port), stage.work)
     require("Rows", count_rows(feed.delivered), rows)
     step = "SELECT duration FROM etl_feed.etl_audit WHERE feed = %s AND process_name = 'deliver'"
     [(seconds,)] = stage.ledger.query(step, [feed.name])
-    return {"upload": replace(whole_run, seconds=float(seconds)), "upload-sftp": _with_output(sftp, script)}
+    yield "upload", replace(whole_run, seconds=float(seconds))
+    yield "upload-sftp", with_output(sftp, script)
 
 
-def load(stage: Stage) -> dict[str, Sample]:
+def load(stage: Stage) -> Samples:
     """Into an empty database. Both end with the table and its primary key, and no other index."""
     rows = stage.rows // 10
     source, dump = stage.source(rows), stage.work / "dump.sql"
     feed = Feed(stage, source, "postgres", zip=False)
     feed.run(rows)
     run(_pg_dump(source, "--section=pre-data", "--section=data", "--file", dump))
-    return {
-        "load": _load(stage, source, feed.delivered),
-        "load-pg_dump": _load(stage, source, dump, "-c", "ALTER TABLE public.expense ADD PRIMARY KEY (id)"),
-    }
+    yield "load", _load(stage, source, feed.delivered)
+    yield "load-pg_dump", _load(stage, source, dump, "-c", "ALTER TABLE public.expense ADD PRIMARY KEY (id)")
 
 
 def _load(stage: Stage, source: Database, script: Path, *then: str) -> Sample:
@@ -183,33 +155,51 @@ def _load(stage: Stage, source: Database, script: Path, *then: str) -> Sample:
     digest = "SELECT count(*), sum(hashtextextended(expense::text, 0)) FROM expense"
     require("The receiver's rows and their hash", receiver.query(digest), source.query(digest))
     stage.postgres.drop_database(receiver)
-    return _with_output(sample, script)
+    return with_output(sample, script)
 
 
-Case = Callable[[Stage], Sample | dict[str, Sample]]
+Case = Callable[[Stage], Sample | Samples]
 
+_SHORT = ("postgres", "day", "view")
 GROUPS: dict[str, dict[str, Case]] = {
-    "main": {"floor": floor, **{kind: partial(ours, kind=kind) for kind in ("postgres", "csv", "mssql")}},
-    "peers": {
+    "main": {
+        "floor": floor,
+        **History(("postgres", "day", "rebuilt", "view")).cases(),
+        **{kind: partial(ours, kind=kind) for kind in ("csv", "mssql")},
         "pg_dump": pg_dump,
+    },
+    "dialects": {kind: partial(ours, kind=kind) for kind in OTHER_DIALECTS},
+    "memory": {
+        **History(("postgres", "day", "rebuilt", "view", "later-days"), "tenth-", divisor=10).cases(),
+        "tenth-mssql": partial(ours, kind="mssql", divisor=10),
+    },
+    "uuid": {**History(_SHORT, "uuid-", "uuid").cases(), **History(_SHORT, "tenth-uuid-", "uuid", 10).cases()},
+    "shapes": {
+        "small": small,
+        "text-mssql": partial(text, kind="mssql", megabytes=20),
+        "text-csv": partial(text, kind="csv", megabytes=100),
+        "chain": partial(ours, kind="postgres", divisor=10, script="chain"),
+    },
+    "peers": {
         "dlt-parquet": partial(dlt, file_format="parquet"),
         "dlt-csv": partial(dlt, file_format="csv"),
         "airflow-hooks": airflow_hooks,
     },
-    "dialects": {kind: partial(ours, kind=kind) for kind in OTHER_DIALECTS},
-    "memory": {
-        **{f"tenth-{kind}": partial(ours, kind=kind, divisor=10) for kind in ("postgres", "mssql")},
+    "wide": {
         **{f"wide-{kind}": partial(wide, kind=kind) for kind in ("postgres", "csv", "mssql", *OTHER_DIALECTS)},
         "tenth-wide-mssql": partial(wide, kind="mssql", rows=WIDE_ROWS // 10),
         "rejects": rejects,
-        "mirror": mirror,
-        "tenth-mirror": partial(mirror, name="tenth-mirror", divisor=10),
-    },
-    "changes": {
-        "empty": partial(changes, empty=True),
-        "changed": changes,
-        "changed-lateness": partial(changes, max_lateness="1 hour"),
     },
     "receiver": {"upload": upload, "load": load},
 }
+DEFAULT_GROUPS = ("main", "memory", "shapes", "uuid", "dialects")
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
+
+
+def chosen(choices: list[str]) -> list[str]:
+    """The cases of these names and groups, without those that a longer history runs on its way."""
+    meanings = {"all": CASES, **GROUPS, **{name: [name] for name in CASES}}
+    names = dict.fromkeys(name for choice in choices for name in meanings[choice])
+    histories = [case for case in map(CASES.get, names) if isinstance(case, History)]
+    on_the_way = {name for history in histories for name in list(history.cases())[:-1]}
+    return [name for name in names if name not in on_the_way]

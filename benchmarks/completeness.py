@@ -5,8 +5,9 @@ import json
 import zipfile
 from pathlib import Path
 from typing import IO
+from unittest import mock
 
-from isal import igzip
+from isal import igzip, isal_zlib
 
 # Each row holds this once, and every format writes it as it is.
 _ROW_MARK = b"@example.com"
@@ -20,7 +21,8 @@ def require(what: str, found: object, expected: object) -> None:
 def count_rows(path: Path) -> int:
     """Reading a zip or gzip file to its end also checks its CRC."""
     if path.suffix == ".zip":
-        with zipfile.ZipFile(path) as archive:
+        # zipfile takes no other inflater, and Python's own is the slowest part of checking a large file.
+        with mock.patch.multiple(zipfile, zlib=isal_zlib, crc32=isal_zlib.crc32), zipfile.ZipFile(path) as archive:
             return sum(_count_marks(archive.open(member)) for member in archive.namelist())
     with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as content:
         return _count_marks(content)
@@ -34,13 +36,14 @@ def _count_marks(content: IO[bytes]) -> int:
     return count
 
 
-def checked_delivery(inbox: Path, rows: int) -> Path:
+def checked_delivery(inbox: Path, rows: int, deleted: int = 0) -> Path:
     """The file of the one delivery in the inbox, once it agrees with its manifest and has all the rows."""
     [manifest] = [json.loads(path.read_text()) for path in inbox.glob("*.manifest.json")]
-    [file], [table] = manifest["files"], manifest["tables"]
+    [file], tables = manifest["files"], manifest["tables"]
     path = inbox / file["name"]
     with path.open("rb") as content:
         require("SHA-256", hashlib.file_digest(content, "sha256").hexdigest(), file["sha256"])
-    require("Rows in the manifest", table["rows"], rows)
+    require("Rows in the manifest", sum(table["rows"] for table in tables), rows)
+    require("Deletes in the manifest", sum(table["deleted"] for table in tables), deleted)
     require("Rows in the file", count_rows(path), rows)
     return path

@@ -20,8 +20,9 @@ _SAMPLE_SECONDS = 0.1
 class Sample:
     seconds: float
     cpu_seconds: float  # without the servers'
-    peak_mb: float
+    peak_mb: float  # of all its processes together
     output_mb: float = 0
+    ledger_bytes_a_row: float = 0
 
 
 def measure(command: Sequence[object], folder: Path, environment: Mapping[str, str] | None = None) -> Sample:

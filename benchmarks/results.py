@@ -10,9 +10,14 @@ from typing import Self
 from benchmarks.cases import GROUPS, OTHER_DIALECTS
 from benchmarks.measuring import Sample
 
-_MOST_MB, _TARGET_ROWS = 300, 10_000_000
-_ON_OTHER_TABLES = ("tenth", "wide", "rejects", "upload", "load")
-_TWO_RUNS = ("mirror-first", "mirror-again", "rejects-first", "rejects-again")
+_TARGET_ROWS = 10_000_000
+_MOST_TIMES_FLOOR = {"postgres": 1.6, "csv": 1.6, "day": 0.6, "rebuilt": 1.5, "view": 1.5}
+_MOST_MB, _MOST_LEDGER_BYTES = 400, 40
+_THE_SAME = 1.1  # for figures that should not grow, and vary a little
+_KEY_BYTES = {"postgres": 8, "uuid-postgres": 16}
+_ON_OTHER_TABLES = ("tenth", "uuid", "small", "text", "chain", "wide", "rejects", "upload", "load")
+_ON_EXPENSES = (*_MOST_TIMES_FLOOR, "mssql", *OTHER_DIALECTS, *GROUPS["memory"], *GROUPS["uuid"])
+_LEDGER_SINCE = {"view": "postgres", "uuid-view": "uuid-postgres", "tenth-later-days": "tenth-postgres"}
 
 
 @dataclass
@@ -40,11 +45,15 @@ class Results:
     def peak_mb(self, name: str) -> float:
         return max(sample.peak_mb for sample in self.samples[name])
 
+    def ledger(self, name: str) -> float:
+        return max(sample.ledger_bytes_a_row for sample in self.samples[name])
+
     def measured(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.samples]
 
     def report(self) -> str:
         heads = ["Case", "Runs", "Median (s)", "Range (s)", "x floor", "CPU (s)", "Peak (MB)", "Output (MB)"]
+        heads.append("Ledger (B a row)")
         cases = _table(heads, [self._figures(name) for name in self.samples])
         verdicts = [
             [what, f"{found:.2f}", f"{most:.2f}", "met" if found <= most else "MISSED"]
@@ -66,26 +75,37 @@ class Results:
             f"{self.median(name, 'cpu_seconds'):.1f}",
             f"{self.peak_mb(name):.0f}",
             f"{self.median(name, 'output_mb'):.0f}",
+            f"{self.ledger(name):.1f}" if self.ledger(name) else "",
         ]
 
     def _targets(self) -> Iterator[tuple[str, float, float]]:
         """Those whose cases were measured: what, its figure, and its limit."""
-        samples, median = self.samples, self.median
-        if "floor" in samples:
-            for name in self.measured(["postgres", "csv", "mssql", *OTHER_DIALECTS]):
-                yield f"{name} / floor", self.ratio(name), 2.0 if name in ("postgres", "csv") else 2.5
-            for name, most in ("changed", 0.25), ("changed-lateness", 0.05):
-                if name in samples and "empty" in samples:
-                    yield f"({name} - empty) / floor", (median(name) - median("empty")) / median("floor"), most
-        pairs = [("upload", "upload-sftp"), ("load", "load-pg_dump")]
-        if peers := self.measured(GROUPS["peers"]):
-            pairs = [(name, min(peers, key=median)) for name in ("postgres", "csv")] + pairs
-        for name, other in pairs:
-            if name in samples and other in samples:
-                yield f"{name} / {other}", median(name) / median(other), 1
-        if runs := self.measured(["postgres", "csv", "mssql", *OTHER_DIALECTS, *GROUPS["memory"], *_TWO_RUNS]):
+        yield from self._time_targets()
+        if runs := self.measured(_ON_EXPENSES):
             largest = max(runs, key=self.peak_mb)
             yield f"highest peak in MB ({largest})", self.peak_mb(largest), _MOST_MB
+        for name in runs:
+            if (tenth := f"tenth-{name}") in self.samples:
+                yield f"peak of {name} / {tenth}", self.peak_mb(name) / self.peak_mb(tenth), _THE_SAME
+        for name in filter(self.ledger, self.measured(_KEY_BYTES)):
+            beside_key = self.ledger(name) - _KEY_BYTES[name]
+            yield f"ledger bytes a row beside its key ({name})", beside_key, _MOST_LEDGER_BYTES
+        for name in filter(self.ledger, self.measured(_LEDGER_SINCE)):
+            yield f"ledger after {name} / first load", self.ledger(name) / self.ledger(_LEDGER_SINCE[name]), _THE_SAME
+
+    def _time_targets(self) -> Iterator[tuple[str, float, float]]:
+        limits = [
+            *((name, "floor", most) for name, most in _MOST_TIMES_FLOOR.items()),
+            *((name, "pg_dump", 1) for name in ("mssql", *OTHER_DIALECTS)),
+            *((name, f"{name}-released", 1) for name in ("small-first", "small-day")),
+            ("upload", "upload-sftp", 1),
+            ("load", "load-pg_dump", 1),
+        ]
+        if peers := self.measured(["pg_dump", *GROUPS["peers"]]):
+            limits += [(name, min(peers, key=self.median), 1) for name in ("postgres", "csv")]
+        for name, other, most in limits:
+            if name in self.samples and other in self.samples:
+                yield f"{name} / {other}", self.median(name) / self.median(other), most
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from etl_feed.engine.ledger.schema import connect_ledger, migrate
 from sandbox import folders, tools
 from sandbox.postgres import Database, Postgres
 from sandbox.processes import run
@@ -45,7 +46,7 @@ class Stage:
     airflow_home: Path
 
     def source(self, rows: int, script: str = "bench") -> Database:
-        """A database with the table `expense`, seeded on first use."""
+        """A database that the script has filled, on first use."""
         name = f"{script}_{rows}"
         if not self.postgres.admin.query("SELECT FROM pg_database WHERE datname = %s", [name]):
             print(f"Seeding {rows:,} rows of {script}.sql", file=sys.stderr)
@@ -84,12 +85,26 @@ class Stage:
         ]
 
     def clear(self) -> None:
-        """Leave no file, and no pending write, for the next case to pay for."""
+        """Leave no file, no ledger row and no pending write for the next case to pay for."""
         for folder in self.work, self.inbox:
             shutil.rmtree(folder)
             folder.mkdir()
         folders.give_to_server(self.inbox)
+        self.ledger = self.postgres.fresh_database("ledger")
+        with connect_ledger("the ledger", self.ledger.params) as ledger:
+            migrate(ledger)
+        self.flush()
+
+    def flush(self) -> None:
+        self.postgres.admin.execute("CHECKPOINT")
         os.sync()
+
+    def ledger_bytes(self) -> int:
+        """With indexes, and without the space that dead rows leave for new ones."""
+        tables = "FROM pg_class WHERE relnamespace = 'etl_feed'::regnamespace AND relkind = 'r'"
+        [(names,)] = self.ledger.query(f"SELECT string_agg(oid::regclass::text, ', ') {tables}")
+        self.ledger.execute(f"VACUUM FULL {names}")
+        return int(self.ledger.query(f"SELECT sum(pg_total_relation_size(oid)) {tables}")[0][0])
 
 
 @contextmanager

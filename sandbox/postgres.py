@@ -81,9 +81,12 @@ class Database:
 
 
 class Postgres(Server):
-    """A cluster on a free port. Every login needs a password, the superuser's too."""
+    """A cluster on a free port. Every login needs a password, the superuser's too. `release` is in tools.toml."""
 
-    def __init__(self, *, fsync: bool = False, settings: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, *, fsync: bool = False, settings: Mapping[str, object] | None = None, release: str = "postgres"
+    ) -> None:
+        self.release = release
         self.port = free_port()
         self.folder = folders.give_to_server(folders.scratch("postgres"))
         self.data = self.folder / "data"
@@ -106,7 +109,7 @@ class Postgres(Server):
         if not self.data.exists():
             self._initialise()
         options = [f"--{name}={value}" for name, value in {**self._settings, "port": self.port}.items()]
-        command = [tools.program("postgres", "postgres"), "-D", self.data, *options]
+        command = [tools.program(self.release, "postgres"), "-D", self.data, *options]
         self._daemon = Daemon(command, self.log, stop_signal=signal.SIGQUIT, **as_server_account())
         self._daemon.wait_until_ready(self._accepts_logins)
 
@@ -130,10 +133,10 @@ class Postgres(Server):
 
     def standby(self) -> "Postgres":
         """A streaming replica, not yet started. `database.at(standby.port)` is a database's copy there."""
-        standby = Postgres(settings=self._settings)
+        standby = Postgres(settings=self._settings, release=self.release)
         standby.admin = self.admin.at(standby.port)
         options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
-        backup = tools.program("postgres", "pg_basebackup")
+        backup = tools.program(self.release, "pg_basebackup")
         run([backup, "-d", self.admin.uri, "-D", standby.data, *options], **as_server_account())
         return standby
 
@@ -153,7 +156,7 @@ class Postgres(Server):
         login = [f"--username={SUPERUSER}", f"--pwfile={password_file}", "--auth=scram-sha-256"]
         # Tests open thousands of connections, and the default 4,096 rounds of hashing would be most of their cost.
         options = ["--encoding=UTF8", "--no-locale", "--no-sync", "--set=scram_iterations=1"]
-        run([tools.program("postgres", "initdb"), "-D", self.data, *login, *options], **as_server_account())
+        run([tools.program(self.release, "initdb"), "-D", self.data, *login, *options], **as_server_account())
 
     def _accepts_logins(self) -> bool:
         try:
