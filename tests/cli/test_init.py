@@ -39,8 +39,8 @@ def test_the_file_runs_unedited_and_gives_a_tenant_only_its_rows(cli, rig, init,
     tables = {table.target: table for table in load_feed(path).tables}
     assert not any(table.shared for table in tables.values())
     assert (tables["order"].cursor, tables["order"].exclude) == ("updated_at", ["api_token"])
-    assert (tables["Order Line"].key, tables["Order Line"].deletes) == (["order", "n"], "mirror")
-    assert tables["remark"].append_only
+    assert tables["Order Line"].key == ["order", "n"]
+    assert (tables["remark"].key, tables["remark"].append_only) == (None, False)
 
     cli("run", path, "--tenant", "tenant_2")
     rig.receiver.psql(*rig.delivered(rig.exports / "tenant_2/etl"))
@@ -62,13 +62,6 @@ def test_the_file_gives_check_nothing_to_warn_of_and_names_parents_that_may_be_a
     entries = re.split("- name: ", re.sub(r"\n[ #]+", " ", (tmp_path / "shop.yaml").read_text()))
     named = {entry.split()[0]: found[1] for entry in entries if (found := re.search("to rows of (.*) that", entry))}
     assert named == {"public.refund": "company", "public.diary": "country"}
-
-
-def test_a_key_that_cannot_be_mirrored_is_not(cli, rig, init, tmp_path):
-    rig.source.execute("CREATE TABLE term (span interval PRIMARY KEY, tenant_id int)")
-    init()
-    assert {table.target: table.deletes for table in load_feed(tmp_path / "shop.yaml").tables}["term"] == "ignore"
-    cli("check", tmp_path / "shop.yaml")
 
 
 def test_names_and_values_stay_text(cli, rig, init, tmp_path):

@@ -69,7 +69,7 @@ def test_the_gravest_of_several_problems_picks_it_and_a_persons_word_is_not_repe
     [("Run `airflow etl-feed rewind FEED_FILE --tenant acme --all`", "rewind {} --all"), ("No folder.", "run {}")],
 )
 def test_a_failure_that_the_first_release_stored_keeps_its_command(cli, rig, message, command):
-    rig.ledger.execute("CREATE SCHEMA etl_feed; CREATE TABLE etl_feed.migration (name text)")
+    rig.ledger.execute("CREATE SCHEMA etl_feed; CREATE TABLE etl_feed.migration (name text PRIMARY KEY)")
     for name in "0001_tables.sql", "0002_views.sql":
         rig.ledger.execute((files("etl_feed.engine.ledger") / "migrations" / name).read_text())
         rig.ledger.execute("INSERT INTO etl_feed.migration VALUES (%s)", [name])

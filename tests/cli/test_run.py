@@ -39,9 +39,8 @@ def test_flags_override_the_feed_for_one_run(cli, rig):
 
     assert list(ended.tenants) == ["acme"]
     assert [ended.tenants["acme"]["manifest"]] == rig.manifests()
-    assert ended.tenants["acme"]["tables"] == [
-        {"name": "item", "rows": 1, "deleted": 0, "rejected": 0, "deletes_waiting": 0, "references_nulled": 0}
-    ]
+    zeros = dict.fromkeys(["deleted", "rejected", "deletes_waiting", "references_nulled"], 0)
+    assert ended.tenants["acme"]["tables"] == [{"name": "item", "rows": 1, **zeros, "replaced": False, "held": 1}]
     assert b"\nGO" in zipfile.ZipFile(rig.inbox / "january.zip").read("january.sql")
     assert "acme: Scan passed" in ended.err
     assert rig.watermark() is None
@@ -140,11 +139,11 @@ def test_a_killed_process_or_a_bug_fails_one_tenant(cli, rig, monkeypatch):
 
 def test_check_says_once_what_tenants_share_and_lists_all_problems(cli, rig):
     rig.settings["tenants"] += [{"id": f"t{number}", "value": 3 + number, "local_only": True} for number in range(6)]
-    rig.settings["tables"][0]["where"] = "updated_at < now()"
+    rig.settings["tables"][0]["expressions"] = {"loaded_at": "now()"}
 
     good = cli("check", rig.feed_file(), "--jobs", 2).out
-    assert good.startswith("Guarantees for all 8 tenants:\n  item  every committed change; deletes ignored\n")
-    assert good.count("reads other tables or the clock") == 1
+    assert good.startswith("Guarantees for all 8 tenants:\n  item  every committed change, found by reading")
+    assert good.count("may differ in every run") == 1
 
     rig.configure("itme", "absent")
     rig.settings["tenants"][0]["sftp_conn_id"] = "nowhere"

@@ -118,12 +118,14 @@ COMMANDS = (
     _command(
         "rewind",
         "repair",
-        "Move the watermark back, so that the next run sends rows again",
-        "Give --to or --all. The sequence goes on, and the mirror keeps its keys.",
+        "Have the next run send rows and deletes again",
+        "Give --to or --all. The sequence goes on.",
         ["expenses.yaml --tenant acme --to 2026-01-01", "expenses.yaml --every-tenant --all"],
         *(_FEED_FILE, *_NAMED_TENANTS, _FORCE_RESTART, _VERBOSE),
-        _flag("--to", "Send again what has changed since this date", metavar="DATE"),
+        _flag("--to", "Send again what was delivered after this date", metavar="DATE"),
         _switch("--all", "Send everything again"),
+        _flag("--table", "Only this table; may be repeated", action="append", metavar="NAME"),
+        _switch("--replace", "With --all: empty the tenant's tables first, as after restoring an old ledger"),
         _switch("--take-over", "With --to, for a tenant with no watermark: it has the earlier rows from another tool"),
     ),
     _command(

@@ -34,6 +34,7 @@ def rewind(args: Namespace, console: Console) -> bool:
     def task(access: Access, progress: Progress) -> Result:
         tenant = access.feed.tenant
         pipeline = pipeline_for(args, access, progress)
-        return Result(tenant, True, pipeline.rewind(targets[tenant], take_over=args.take_over))
+        said = pipeline.rewind(targets[tenant], tables=args.table or (), replace=args.replace, take_over=args.take_over)
+        return Result(tenant, True, said)
 
     return conclude(feed.name, for_each(tenants, task, args, console), console)

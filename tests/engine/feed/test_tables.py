@@ -91,7 +91,6 @@ def test_sql_cannot_leave_its_brackets(sql, says):
         ({"columns": []}, "at least one column"),
         ({"key": ["a", "a"]}, "names a column twice"),
         ({"append_only": True, "key": "id"}, "append_only: is for a table with no key"),
-        ({"append_only": True, "deletes": "Mirror"}, "cannot stand beside `append_only`"),
         ({"max_lateness": "1h"}, "needs `cursor`"),
         ({"shared": True, "where": "a = :tenant"}, "shared: says that all tenants"),
         ({"curser": "a"}, "did you mean `cursor`?"),

@@ -60,7 +60,7 @@ def test_the_public_views_tell_of_two_runs_in_a_ledger_that_is_the_source(rig):
     assert query(
         "SELECT source, layer, job_name, step_number, affected_rows, duration > 0, status FROM etl_feed.etl_job_status "
         "ORDER BY started_at"
-    ) == [(url, "gold", "expenses.acme", 8, rows, True, "OK") for rows in (4, 2)]
+    ) == [(url, "gold", "expenses.acme", 8, rows, True, "OK") for rows in (4, 0)]
     assert query(
         """SELECT process_name, data_source_type, rows_written FROM etl_feed.etl_audit
            WHERE parent_etl_audit_key = 1 AND status = 'FINISHED' AND duration >= 0 ORDER BY etl_audit_key"""

@@ -16,15 +16,10 @@ def running(rig):
 
 
 @pytest.mark.parametrize("start_date", ["2026-01-01", None])
-def test_an_earlier_start_date_is_warned_of_until_a_rewind_sends_its_rows(running, start_date):
+def test_an_earlier_start_date_sends_its_rows(running, start_date):
     running.configure(start_date=start_date)
-    assert running.run() == {"expense": 0}
-    [warning] = check(running.access()).warnings
-    assert "earlier rows of expense were left out" in warning
-    running.pipeline().rewind(None)
-    running.run()
+    assert [running.run(), running.run()] == [{"expense": 1}, {"expense": 0}]
     running.assert_equal("expense")
-    assert check(running.access()).warnings == []
 
 
 def test_a_later_start_date_is_no_news(running):

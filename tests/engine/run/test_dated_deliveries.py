@@ -4,10 +4,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from etl_feed.engine.export import rejects
-from etl_feed.engine.ledger import open_ledger
-from etl_feed.engine.ledger.spans import delivered_spans
-
 OPEN = "SELECT row_key FROM etl_feed.etl_reject WHERE is_open ORDER BY 1"
 PERSONS = "SELECT id FROM person ORDER BY 1"
 
@@ -49,14 +45,9 @@ def test_a_parent_that_a_dated_run_sent_has_arrived(rig, on_orphan, pointers, li
 
 def test_the_first_live_run_sends_what_changed_in_the_dates_sent_before_it(rig):
     rig.run(start_date="2011-01-01", end_date="2013-01-01")
-    rig.source.execute(
-        """UPDATE person SET at = at + 1 WHERE id = 1; INSERT INTO person VALUES (4, '2011-03-01');
-           INSERT INTO event VALUES (1, 1)"""
-    )
-    assert rig.run() == {"person": 2, "event": 1}
-    rig.source.execute("INSERT INTO event VALUES (4, 4); DELETE FROM person WHERE id = 3")
-    rig.run()
-    rig.assert_equal("person", "event")
+    rig.source.execute("UPDATE person SET at = at + 1 WHERE id = 1; INSERT INTO event VALUES (1, 1), (2, 2)")
+    assert rig.run() == {"person": 1, "event": 2}
+    rig.assert_equal("person", "event", where="id < 3")
 
 
 def test_a_file_for_another_database_brings_no_parent(rig):
@@ -87,7 +78,7 @@ def test_rewinding_all_repeats_the_dated_runs_once(rig, live_first):
     send_year(rig, 2013)
     rig.empty_inbox()
     rig.prune_all()
-    assert "rows of 2 dated run(s)" in rig.pipeline().rewind(None)
+    rig.pipeline().rewind(None)
     assert [rig.run()["person"], rig.run()["person"]] == [2, 0]
     assert rig.received(PERSONS) == [1, 3]
 
@@ -103,15 +94,6 @@ def test_rewinding_to_a_date_repeats_only_the_later_dated_runs(rig):
         rig.pipeline().rewind(loaded_until)
         assert rig.run()["person"] == 1
     assert rig.received(PERSONS) == [1, 2]
-
-
-def test_the_file_after_a_rewind_covers_a_dated_run_in_between(rig):
-    rig.run()
-    rig.pipeline().rewind(None)
-    send_year(rig, 2011)
-    rig.empty_inbox()
-    rig.run()
-    assert rig.received(PERSONS) == [1]
 
 
 def test_a_lost_dated_run_that_filled_a_gap_after_start_date_goes_again(rig):
@@ -138,12 +120,8 @@ def test_the_messages_tell_of_parents_from_before_start_date(rig):
     assert "1 row, 1 reference(s) to absent rows left NULL" in rig.pipeline().run().message
 
 
-@pytest.mark.parametrize(
-    ("settings", "most_listed", "resent"),
-    [({}, 1, 1), ({"on_orphan": "set_null"}, 1, 1), ({"append_only": True, "deletes": "ignore"}, 1, 1), ({}, 0, 2)],
-)
-def test_an_orphan_that_a_lost_file_released_goes_again(rig, monkeypatch, settings, most_listed, resent):
-    monkeypatch.setattr(rejects, "MOST_LISTED_ORPHANS", most_listed)
+@pytest.mark.parametrize("settings", [{}, {"on_orphan": "set_null"}, {"append_only": True, "deletes": "ignore"}])
+def test_an_orphan_that_a_lost_file_released_goes_again(rig, settings):
     rig.settings["tables"][1] |= settings
     rig.source.execute("INSERT INTO event VALUES (1, 1, '2021-01-01'), (2, NULL, '2021-01-01')")
     rig.run()
@@ -153,13 +131,5 @@ def test_an_orphan_that_a_lost_file_released_goes_again(rig, monkeypatch, settin
     rig.run()
     rig.empty_inbox()
     rig.pipeline().rewind(loaded_until)
-    assert rig.run()["event"] == resent
+    assert rig.run()["event"] == 1
     rig.assert_equal("event")
-
-
-def test_dates_that_touch_become_one_span(rig):
-    for year in (2012, 2015, 2011, 2012):
-        send_year(rig, year)
-    with open_ledger(rig.access().connections, "ledger") as ledger:
-        spans = delivered_spans(ledger, ledger.value("SELECT id FROM etl_feed.stream"))
-    assert [(span.start.year, span.end.year) for span in spans] == [(2011, 2013), (2015, 2016)]

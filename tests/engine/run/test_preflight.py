@@ -17,7 +17,13 @@ def test_every_problem_is_listed_at_once_and_is_in_the_ledger(rig, tmp_path):
     rig.connect("source", reader.airflow_connection())
     rig.connect("sftp", rig.sshd.airflow_connection(host_key=generate_key(tmp_path / "other")))
     rig.configure(
-        *("expenses", "secret", {"name": "heap", "shared": True}, {"name": "expense", "cursor": "notes"}),
+        *("expenses", "secret", {"name": "heap", "shared": True, "key": "nothing"}),
+        {"name": "expense", "cursor": "notes"},
+            "expenses",
+            "secret",
+            {"name": "heap", "shared": True, "key": "nothing"},
+            {"name": "expense", "cursor": "notes"},
+        ),
         {"name": "odd", "where": "id = :tenant AND nope"},
         tenant_column="tenant_id",
         export_location=tmp_path / "unmounted",
@@ -27,7 +33,7 @@ def test_every_problem_is_listed_at_once_and_is_in_the_ledger(rig, tmp_path):
         "unmounted is not a folder on",
         "Table expenses is not in the source (connection source). Did you mean expense?",
         'GRANT SELECT ON "public"."secret"',
-        "Table heap has no primary key",
+        "Table heap has no column nothing",
         "has no column notes, which `cursor` names. Did you mean note?",
         "Table expense has no column tenant_id, so every tenant would get all its rows",
         'Table odd cannot be read: column "nope" does not exist',
@@ -66,23 +72,20 @@ def test_names_match_in_any_letter_case_and_stay_text(rig):
     assert rig.received('SELECT "Id" FROM odd') == [1]
 
 
-def test_check_names_guarantees_cycles_and_filters_that_need_a_mirror(rig):
+def test_check_names_guarantees_and_cycles(rig):
     rig.source.execute(
         """CREATE TABLE store (id int PRIMARY KEY, manager int); CREATE VIEW seen AS SELECT * FROM expense;
            CREATE TABLE staff (id int PRIMARY KEY, store int REFERENCES store);
            ALTER TABLE store ADD FOREIGN KEY (manager) REFERENCES staff"""
     )
-    filtered = {"name": "expense", "where": "id IN (SELECT id FROM store)"}
-    mirrored = [{"name": name, "deletes": "mirror"} for name in ("store", "staff")]
-    rig.configure(*mirrored, filtered, {"name": "seen", "key": "id"})
+    rig.configure("store", "staff", {"name": "seen", "key": "id", "deletes": "ignore"})
     findings = check(rig.access())
     assert findings.problems == []
     assert findings.guarantees["staff"] == "every committed change; deletes mirrored"
-    assert findings.guarantees["seen"] == "a view: sent whole each time; deletes ignored"
+    assert findings.guarantees["seen"] == "every committed change, found by reading all values; deletes ignored"
     assert list(findings.guarantees).index("store") < list(findings.guarantees).index("staff")
-    cycle, clock = findings.warnings
+    [cycle] = findings.warnings
     assert "store -> staff" in cycle
-    assert "give it `deletes: mirror`" in clock
 
 
 def test_a_dry_run_counts_and_changes_nothing(rig):
@@ -104,13 +107,12 @@ def test_check_finds_a_folder_that_takes_no_files(rig):
     assert str(rig.inbox) in str(problem)
 
 
-@pytest.mark.parametrize(("append_only", "way_out"), [(False, "`deletes: mirror`"), (True, "a `key`, a new `target`")])
-def test_check_warns_of_a_child_that_would_block_its_parents_delete(rig, append_only, way_out):
+@pytest.mark.parametrize("setting", [{"deletes": "ignore"}, {"append_only": True}])
+def test_check_warns_of_a_child_that_would_block_its_parents_delete(rig, setting):
     rig.source.execute("CREATE TABLE receipt (id int PRIMARY KEY REFERENCES expense ON DELETE CASCADE)")
-    rig.configure({"name": "expense", "deletes": "mirror"}, {"name": "receipt", "append_only": append_only})
+    rig.configure("expense", {"name": "receipt", **setting})
     [warning] = check(rig.access()).warnings
     assert warning.startswith("receipt points to expense, whose deletes are mirrored")
-    assert f"give receipt {way_out}" in warning
 
 
 def test_check_warns_of_a_null_that_the_tenants_own_table_may_refuse(rig):
@@ -163,12 +165,11 @@ def test_a_table_setting_that_the_source_cannot_meet(rig, receipt, message):
     assert message in outcome.message
 
 
-def test_check_warns_of_settings_that_do_less_or_more_than_they_say(rig):
+def test_check_warns_of_a_shared_table_that_has_the_tenant_column(rig):
     rig.source.execute("CREATE TABLE price (id int PRIMARY KEY)")
     tables = {"name": "expense", "deletes": "mirror"}, {"name": "price", "shared": True}
     rig.configure(*tables, tenant_column="id", incremental=False)
     assert check(rig.access()).warnings == [
-        "expense has `deletes: mirror`, but only incremental runs send deletes.",
         "price has id but is `shared`: every tenant gets all its rows.",
     ]
 

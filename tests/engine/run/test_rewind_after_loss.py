@@ -2,13 +2,13 @@
 
 import pytest
 
-HELD_KEYS = "SELECT key FROM etl_feed.mirror_key ORDER BY 1"
+from tests.engine.sync.observing import moved
 
 
 @pytest.fixture
 def rig(rig):
     rig.source.execute("ALTER TABLE expense ADD at timestamptz DEFAULT now(), ADD code varchar(2)")
-    rig.configure({"name": "expense", "cursor": "at", "deletes": "mirror"}, on_schema_change="add")
+    rig.configure({"name": "expense", "cursor": "at"}, on_schema_change="add")
     return rig
 
 
@@ -35,11 +35,10 @@ def test_deletes_go_again_also_after_a_prune(rig, everything, start_date):
     lose(rig, "INSERT INTO expense VALUES (2, 'back again')")
     assert rig.prune_all().runs == 3
 
-    said = rig.pipeline().rewind(None if everything else loaded)
-    assert said.endswith(f"and repeats {1 + everything} delete(s).")
-    deliver(rig)
+    rig.pipeline().rewind(None if everything else loaded)
+    assert moved(rig) == (1 + everything, 1 + everything)
+    rig.collect()
     rig.assert_equal("expense")
-    assert rig.ledger.query(HELD_KEYS) == [("{2}",), ("{3}",)]
     rig.run()
     assert rig.manifests()[0]["tables"] == [{"name": "expense", "rows": 0, "deleted": 0, "rejected": 0}]
 
@@ -64,15 +63,16 @@ def test_max_deletes_counts_only_new_deletes(rig):
     deliver(rig, "INSERT INTO expense SELECT generate_series(1001, 4000)")
     rig.pipeline().rewind(None)
     rig.source.execute("DELETE FROM expense WHERE id > 1000")
-    assert "would delete 3,000 of the tenant's 4,000 rows" in rig.fail().message
+    assert "would lose 3,000 of its 4,000 rows" in rig.fail().message
 
 
 def test_a_delete_is_forgotten_after_a_year(rig):
     deliver(rig)
     deliver(rig, "DELETE FROM expense WHERE id = 1")
-    rig.ledger.execute("UPDATE etl_feed.deleted_key SET deleted_at = now() - interval '367 days'")
+    rig.ledger.execute("UPDATE etl_feed.milestone SET noted_at = now() - interval '367 days'")
     deliver(rig, "DELETE FROM expense WHERE id = 2")
-    assert rig.ledger.query("SELECT key FROM etl_feed.deleted_key") == [("{2}",)]
+    rig.pipeline().rewind(None)
+    assert moved(rig) == (0, 1)
 
 
 def test_columns_are_added_and_widened_again_and_only_once(rig):
@@ -97,24 +97,21 @@ def rewind_to_last_loaded(rig, *changes):
     deliver(rig)
 
 
-@pytest.mark.parametrize("age", ["0 days", "2 years"])
-def test_a_prune_hides_no_change_from_a_rewind_to_a_date(rig, age):
+def test_a_prune_hides_no_change_from_a_rewind_to_a_date(rig):
     deliver(rig)
     deliver(rig, "UPDATE expense SET note = 'loaded' WHERE id = 2")
     loaded_until = rig.watermark()
     lose(rig, "UPDATE expense SET note = 'its cursor stays' WHERE id = 1")
     lose(rig, "SELECT")
-    rig.ledger.execute("UPDATE etl_feed.watermark SET created_at = now() - %s::interval", [age])
     rig.prune_all()
-    assert rig.ledger.query("SELECT count(*) FROM etl_feed.watermark") == [(4 if age == "0 days" else 2,)]
     rig.pipeline().rewind(loaded_until)
-    assert rig.run() == {"expense": 1 if age == "0 days" else 2}
+    assert rig.run() == {"expense": 1}
     rig.assert_equal("expense")
 
 
 def test_a_row_that_entered_the_filter_without_changing_goes_again(rig):
     rig.source.execute("CREATE TABLE shown AS SELECT 1 AS id")
-    rig.configure({"name": "expense", "cursor": "at", "deletes": "mirror", "where": "id IN (SELECT id FROM shown)"})
+    rig.configure({"name": "expense", "cursor": "at", "where": "id IN (SELECT id FROM shown)"})
     deliver(rig)
     rewind_to_last_loaded(rig, "INSERT INTO shown VALUES (2)")
     rig.assert_equal("expense")
@@ -125,12 +122,15 @@ def test_end_date_does_not_bound_the_run_after_a_rewind(rig):
     rig.configure(end_date="2021-01-01")
     lose(rig, "SELECT")
     lose(rig, "SELECT")
-    assert rig.pipeline().rewind(None) == "The next run sends everything from the beginning again."
+    assert (
+        rig.pipeline().rewind(None)
+        == "The next run sends everything from the beginning again, and repeats the deletes."
+    )
     assert [rig.run(), rig.run()] == [{"expense": 2}, {"expense": 0}]
     assert rig.manifests()[0]["window"]["start"] is None
 
 
-def test_after_a_failover_rewinding_all_brings_the_changes_of_rows_before_start_date(rig, database):
+def test_another_source_brings_the_changes_of_rows_before_start_date(rig, database):
     rig.source.execute("UPDATE expense SET at = '2019-01-01'")
     rig.configure(start_date="2020-01-01")
     deliver(rig)
@@ -138,18 +138,16 @@ def test_after_a_failover_rewinding_all_brings_the_changes_of_rows_before_start_
     rig.source = database(template=rig.source)
     rig.connect("source", rig.source.airflow_connection())
     rig.source.execute("UPDATE expense SET note = 'changed at the failover'")
-    assert "--all" in rig.fail().message
-    rig.pipeline().rewind(None)
-    deliver(rig)
+    assert "--accept" in rig.fail().message
+    rig.run(accept=True)
     rig.assert_equal("expense")
 
 
-@pytest.mark.parametrize("one_off", [{"start_date": "2020-01-01", "end_date": "2020-02-01"}, {"incremental": False}])
-def test_a_one_off_run_does_not_use_up_the_repeated_alterations(rig, one_off):
+def test_a_dated_run_does_not_use_up_the_repeated_alterations(rig):
     deliver(rig)
     lose(rig, "ALTER TABLE expense ADD paid int DEFAULT 7")
     rig.pipeline().rewind(None)
-    rig.run(**one_off)
+    rig.run(start_date="2020-01-01", end_date="2020-02-01")
     rig.empty_inbox()
     deliver(rig)
     rig.assert_equal("expense")
@@ -180,7 +178,6 @@ def add_receipts(rig, on_orphan):
     receipt = {
         "name": "receipt",
         "cursor": "at",
-        "deletes": "mirror",
         "references": {"columns": "expense_id", "table": "expense"},
         "target_types": {"pages": "integer"},
     }

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from etl_feed.engine.export import pieces
+from etl_feed.engine.source import pieces
 
 BATCHES = """SELECT batch_id, first_extracted_event_id, last_extracted_event_id, batch_last_event_id, rows_written
              FROM etl_feed.etl_audit WHERE process_name = 'line' AND batch_id IS NOT NULL AND status = 'FINISHED'
@@ -20,11 +20,11 @@ def rig(rig):
         """CREATE TABLE report (id text PRIMARY KEY); INSERT INTO report VALUES ('a');
            CREATE TABLE line (id int PRIMARY KEY, report_id text REFERENCES report, note text);
            INSERT INTO line SELECT i * 10, 'a', 'old' FROM generate_series(1, 8) i;
-           CREATE TABLE trap (); CREATE FUNCTION trip(id int) RETURNS int LANGUAGE sql AS $$
-               SELECT CASE WHEN id = 70 AND EXISTS (SELECT FROM trap) THEN pg_terminate_backend(pg_backend_pid())::int
-                      ELSE id END $$"""
+           CREATE TABLE trap (); CREATE FUNCTION trip(id int) RETURNS bool LANGUAGE sql COST 10000 AS $$
+               SELECT CASE WHEN id = 70 AND current_query() ~ 'etl_key,' AND EXISTS (SELECT FROM trap)
+                      THEN pg_terminate_backend(pg_backend_pid()) ELSE true END $$"""
     )
-    line = {"name": "line", "batch_size": 3, "deletes": "mirror", "expressions": {"again": "trip(id)"}}
+    line = {"name": "line", "batch_size": 3, "where": "trip(id)"}
     rig.configure("report", line, zip=True)
     return rig
 
@@ -50,14 +50,14 @@ def test_each_batch_has_its_audit_row(rig):
 def test_a_crashed_export_resumes_and_catches_up(rig):
     rig.receiver.execute(
         """CREATE TABLE report (id text PRIMARY KEY);
-           CREATE TABLE line (id int PRIMARY KEY, report_id text REFERENCES report, note text, again int)"""
+           CREATE TABLE line (id int PRIMARY KEY, report_id text REFERENCES report, note text)"""
     )
     crash(rig)
     rig.source.execute(
         """INSERT INTO report VALUES ('b'); UPDATE line SET report_id = 'b', note = 'new' WHERE id IN (10, 80);
            DELETE FROM line WHERE id = 20; INSERT INTO line VALUES (5, 'b'), (65, 'b')"""
     )
-    assert rig.run() == {"report": 2, "line": 6 + 3 + 2}
+    assert rig.run() == {"report": 2, "line": 9}
     assert rig.ledger.query(BATCHES) == [(3, 70, 80, None, 2)]
     assert_lines_arrived(rig)
     assert [path for path in (rig.exports / "acme/work").rglob("*") if path.is_file()] == []
@@ -78,23 +78,30 @@ def test_batches_that_cannot_be_trusted_are_written_afresh(rig, mishap):
     assert_lines_arrived(rig)
 
 
-@pytest.mark.parametrize(
-    ("change", "batches"), [("DELETE FROM line WHERE id = 20", 3), ("INSERT INTO line VALUES (5), (81)", 1)]
-)
-def test_without_a_mirror_batches_are_kept_unless_they_hold_a_row_that_is_gone(rig, change, batches):
-    del rig.settings["tables"][1]["deletes"]
+@pytest.mark.parametrize("change", ["DELETE FROM line WHERE id = 20", "INSERT INTO line VALUES (5), (81)"])
+def test_a_resumed_file_has_only_rows_of_its_own_snapshot(rig, change):
+    rig.configure(deletes="ignore")
     crash(rig)
     rig.source.execute(change)
     rig.run()
-    assert len(rig.ledger.query(BATCHES)) == batches
+    assert len(rig.ledger.query(BATCHES)) == 1
     assert_lines_arrived(rig)
+
+
+def test_rows_that_no_stamp_vouches_for_are_read_afresh(rig):
+    rig.source.execute("CREATE FUNCTION mask(text) RETURNS text RETURN $1")
+    rig.settings["tables"][1]["expressions"] = {"note": "mask(note)"}
+    crash(rig)
+    rig.source.execute("CREATE OR REPLACE FUNCTION mask(text) RETURNS text RETURN '*'")
+    rig.run()
+    assert rig.received("SELECT DISTINCT note FROM line") == ["*"]
 
 
 @pytest.mark.parametrize("deletes", ["mirror", "ignore"])
 def test_a_row_that_enters_a_finished_batch_without_changing_is_not_missed(rig, deletes):
     rig.settings["tables"][1]["deletes"] = deletes
     rig.source.execute("CREATE TABLE hidden AS SELECT 20 AS id")
-    rig.settings["tables"][1]["where"] = "id NOT IN (SELECT id FROM hidden)"
+    rig.settings["tables"][1]["where"] = "trip(id) AND id NOT IN (SELECT id FROM hidden)"
     crash(rig)
     rig.source.execute("DELETE FROM hidden")
     rig.run()
@@ -103,7 +110,7 @@ def test_a_row_that_enters_a_finished_batch_without_changing_is_not_missed(rig, 
 
 def test_a_row_changed_while_out_of_view_for_one_attempt_is_written_again(rig):
     rig.source.execute("CREATE TABLE hidden (id int)")
-    rig.settings["tables"][1]["where"] = "id NOT IN (SELECT id FROM hidden)"
+    rig.settings["tables"][1]["where"] = "trip(id) AND id NOT IN (SELECT id FROM hidden)"
     crash(rig)
     rig.source.execute("UPDATE line SET note = 'new' WHERE id = 10; INSERT INTO hidden VALUES (10)")
     crash(rig)
@@ -119,7 +126,7 @@ def test_a_resumed_csv_has_one_member_and_one_header_a_table(rig):
     rig.source.execute("INSERT INTO report VALUES ('b')")
     rig.run()
     with zipfile.ZipFile(rig.delivered()[0]) as archive:
-        assert archive.namelist() == ["report.csv", "line.csv", "line.deleted.csv"]
+        assert archive.namelist() == ["report.csv", "line.csv", "line.deleted.csv", "report.deleted.csv"]
         assert archive.read("report.csv") == b"id\r\na\r\nb\r\n"
         assert len(list(csv.DictReader(io.TextIOWrapper(archive.open("line.csv"))))) == 8
 

@@ -1,11 +1,9 @@
 """No committed row is lost, and none goes twice without need."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
-from etl_feed.engine.export.selection import changed_since
 from sandbox import tools
 from sandbox.postgres import Postgres
 from sandbox.processes import as_server_account, run
@@ -74,11 +72,11 @@ def test_the_cursor_of_a_changed_row_does_not_matter(rig, cursor):
     assert_in_step(rig)
 
 
-def test_a_widened_filter_sends_the_table_whole_once(rig):
+def test_a_widened_filter_sends_the_rows_that_it_adds(rig):
     rig.configure({"name": "expense", "where": "note = 'a' -- for now"})
     assert rig.run() == {"expense": 1}
     rig.configure({"name": "expense", "where": "note = 'a' OR note <> 'a'"})
-    assert [rig.run(), rig.run()] == [{"expense": 2}, {"expense": 0}]
+    assert [rig.run(), rig.run()] == [{"expense": 1}, {"expense": 0}]
     assert_in_step(rig)
 
 
@@ -86,7 +84,7 @@ def test_select_is_the_only_right_needed(rig):
     reader = rig.source.as_new_role()
     rig.source.execute(f"REVOKE TEMP ON DATABASE {reader.name} FROM PUBLIC; GRANT SELECT ON expense TO {reader.user}")
     rig.connect("source", reader.airflow_connection())
-    rig.configure({"name": "expense", "deletes": "mirror"}, parallelism=2)
+    rig.configure("expense", parallelism=2)
     with closing(rig.source.connect()) as writer:
         writer.cursor().execute("INSERT INTO expense VALUES (10, 1, 'late'); DELETE FROM expense WHERE id = 1")
         rig.run()
@@ -126,17 +124,8 @@ def test_a_renamed_enum_label_reaches_the_receiver_and_a_new_one_resends_nothing
     assert_in_step(rig)
 
 
-def test_a_view_goes_whole_unless_it_has_max_lateness(rig):
-    rig.source.execute(
-        "CREATE VIEW seen AS SELECT * FROM expense; UPDATE expense SET updated_at = '2020-01-01' WHERE id = 1"
-    )
-    view = {"name": "seen", "key": "id", "cursor": "updated_at"}
-    rig.configure(view, {**view, "target": "recent", "max_lateness": "1 hour"})
-    assert [rig.run(), rig.run()] == [{"seen": 2, "recent": 2}, {"seen": 2, "recent": 1}]
-
-
 def test_max_lateness_bounds_how_old_a_changed_row_may_look(rig):
-    rig.configure({"name": "expense", "cursor": "updated_at", "max_lateness": "1 hour"})
+    rig.configure({"name": "expense", "cursor": "updated_at", "max_lateness": "1 hour"}, deletes="ignore")
     rig.run()
     rig.source.execute(
         """INSERT INTO expense VALUES (10, 1, '', now() - interval '50 min'), (11, 1, '', now() - interval '2 h'),
@@ -153,7 +142,7 @@ def test_a_policy_that_would_hide_rows_stops_the_feed(rig):
     assert "BYPASSRLS" in rig.fail().message
 
 
-def test_a_standby_serves_as_source_and_its_promotion_is_noticed(rig):
+def test_a_standby_serves_as_source_also_after_its_promotion(rig):
     with Postgres() as primary:
         source = primary.create_database()
         source.execute("CREATE TABLE expense (id int PRIMARY KEY, tenant_id int, updated_at timestamptz DEFAULT now())")
@@ -170,11 +159,7 @@ def test_a_standby_serves_as_source_and_its_promotion_is_noticed(rig):
 
             standby.promote()
             rig.source.execute("INSERT INTO expense VALUES (3, 1)")
-            outcome = rig.fail()
-            assert "timeline 2" in outcome.message
-            assert "etl-feed rewind" in outcome.message
-            rig.pipeline().rewind(None)
-            rig.run()
+            assert rig.run() == {"expense": 1}
             assert_in_step(rig)
 
 
@@ -201,7 +186,7 @@ def test_nothing_is_lost_when_transaction_ids_wrap_around(rig, append_only):
             assert rig.source.query("SELECT txid_current() >> 32") == [(2,)]
             assert rig.run() == {"expense": 1}
             writer.commit()
-        assert [rig.run(), rig.run()] == [{"expense": 1 if append_only else 2}, {"expense": 0}]
+        assert [rig.run(), rig.run()] == [{"expense": 1}, {"expense": 0}]
         assert_in_step(rig)
 
 
@@ -220,28 +205,8 @@ def test_an_old_row_with_the_id_of_an_open_transaction_does_not_hide_it(rig):
             writer.cursor().execute("INSERT INTO expense VALUES (2, 1)")
             rig.source.execute("INSERT INTO expense VALUES (3, 1)")
             rig.run()
+            writer.cursor().execute("UPDATE expense SET updated_at = now() WHERE id = 1")
             writer.commit()
         assert rig.source.query("SELECT count(DISTINCT xmin::text) FROM expense WHERE id < 3") == [(1,)]
         rig.run()
         assert_in_step(rig)
-
-
-def test_transaction_ids_that_went_backwards_stop_the_feed_until_a_rewind(rig):
-    rig.run()
-    before_restore = rig.watermark()
-    # What a source restored from a disk snapshot looks like: the same cluster, with ids that we have already seen.
-    rig.ledger.execute(
-        """UPDATE etl_feed.watermark SET state = jsonb_set(state, '{next_xid}', '2000000000');
-           UPDATE etl_feed.watermark SET state = jsonb_set(state, '{tables,expense,horizon}', '2000000000')"""
-    )
-    rig.source.execute("INSERT INTO expense VALUES (10, 1, 'after the restore')")
-    assert "went back" in rig.fail().message
-    rig.pipeline().rewind(before_restore)
-    assert [rig.run(), rig.run()] == [{"expense": 1}, {"expense": 0}]
-    assert_in_step(rig)
-
-
-def test_all_rows_go_once_the_last_run_is_too_many_transactions_ago_to_compare():
-    snapshot = SimpleNamespace(next_xid=2**33)
-    assert changed_since(snapshot, 2**33 - 2**31) == "true"
-    assert "age(xmin)" in changed_since(snapshot, 2**33 - 2**30)

@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from etl_feed.engine.export import deletes
 from tests.support import STEPS
 
 
@@ -16,8 +15,8 @@ def rig(rig):
            INSERT INTO line VALUES (1, 'a,"b"'), (1, 'NULL'), (2, E'x\\\\\\n{}'), (2, ''), (3, 'theirs')"""
     )
     rig.configure(
-        {"name": "line", "deletes": "mirror", "where": MINE.format(":tenant")},
-        {"name": "report", "deletes": "mirror", "where": "NOT gone", "cursor": "at"},
+        {"name": "line", "where": MINE.format(":tenant")},
+        {"name": "report", "where": "NOT gone", "cursor": "at"},
         tenant_column="tenant_id",
     )
     return rig
@@ -53,11 +52,10 @@ def test_the_receiver_follows(rig, change):
     assert [(table["rows"], table["deleted"]) for table in rig.manifests()[-1]["tables"]] == [(0, 0), (0, 0)]
 
 
-def test_many_rows_coming_into_view_go_as_a_whole_table(rig, monkeypatch):
-    monkeypatch.setattr(deletes, "_MOST_LISTED_KEYS", 0)
+def test_more_changes_than_are_fetched_by_key_are_found_by_reading_all(rig):
     rig.run()
-    rig.source.execute("UPDATE report SET tenant_id = 1 WHERE id = 3")
-    assert rig.run() == {"report": 1, "line": 5}
+    rig.source.execute("INSERT INTO line SELECT 1, n FROM generate_series(1, 10001) n; DELETE FROM report WHERE id = 2")
+    assert rig.run() == {"report": 0, "line": 10_001}
     assert_mirrored(rig)
 
 
@@ -83,30 +81,8 @@ def test_an_export_that_is_never_delivered_counts_for_nothing(rig):
 @pytest.mark.parametrize(("kind", "respelled"), [("numeric", "0.000"), ("real", "-0"), ("double precision", "-0")])
 def test_one_number_in_two_spellings_is_one_key(rig, kind, respelled):
     rig.source.execute(f"CREATE TABLE rate (id {kind} PRIMARY KEY); INSERT INTO rate VALUES (0.0), (0.1)")
-    rig.configure({"name": "rate", "deletes": "mirror", "shared": True})
+    rig.configure({"name": "rate", "shared": True})
     rig.run()
     rig.source.execute("DELETE FROM rate WHERE id <> 0; UPDATE rate SET id = %s", [respelled])
     rig.run()
     assert rig.received("SELECT id FROM rate") == [0]
-
-
-@pytest.mark.parametrize("kind", ["interval", "jsonb", "numeric[]"])
-def test_a_key_with_spellings_that_cannot_be_made_one_is_refused(rig, kind):
-    rig.source.execute(f"CREATE TABLE rate (id {kind} PRIMARY KEY)")
-    rig.configure({"name": "rate", "deletes": "mirror", "shared": True})
-    assert f"its key column id is {kind}, whose equal values can be spelled differently" in rig.fail().message
-    rig.settings["tables"][0]["expressions"] = {"id": "id::text"}
-    rig.run()
-
-
-def test_a_mass_delete_stops_until_it_is_allowed(rig):
-    rig.source.execute("INSERT INTO report SELECT i, 1 FROM generate_series(10, 2007) i")
-    rig.run()
-    rig.source.execute("DELETE FROM report WHERE id > 500")
-    assert rig.fail().message == (
-        "This run would delete 1,507 of the tenant's 2,000 rows of report, and max_deletes is 50%. "
-        "If that is meant, set `max_deletes: 100%` for one run."
-    )
-    rig.configure(max_deletes="100%")
-    rig.run()
-    assert_mirrored(rig)

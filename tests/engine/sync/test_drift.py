@@ -118,9 +118,9 @@ def test_a_mirror_stops_at_a_new_key_also_where_the_tenant_makes_the_tables(rig,
     rig.run()
     rig.configure({**person, "deletes": "mirror", "key": "email"})
     assert "is now (email), so rows deleted since the last run would stay at the receiver" in rig.fail().message
-    for deletes in "ignore", "mirror":
+    for deletes, rows in ("ignore", 1), ("mirror", 0):
         rig.configure({**person, "deletes": deletes, "key": "email"})
-        assert rig.run() == {"person": 1}
+        assert rig.run() == {"person": rows}
 
 
 def test_a_renamed_column_can_keep_its_old_name(rig):

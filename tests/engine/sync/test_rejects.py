@@ -1,6 +1,6 @@
 import pytest
 
-from etl_feed.engine.export import rejects
+from etl_feed.engine.sync import compare, limits, references
 
 OPEN = "SELECT table_name, row_key, column_name, error_code FROM etl_feed.etl_reject WHERE is_open ORDER BY 1, 2"
 EVENT = {"name": "event", "references": [{"columns": "person_id", "table": "person"}]}
@@ -16,6 +16,11 @@ def rig(rig):
     )
     rig.configure(EVENT, PERSON)
     return rig
+
+
+def limit_rejects(monkeypatch, most):
+    for module in compare, limits, references:
+        monkeypatch.setattr(module, "MOST_REJECTS", most)
 
 
 def enforce_references(rig):
@@ -37,7 +42,7 @@ def test_a_counter_that_outgrew_the_receiver_stops_the_run_and_is_named(rig):
 
 
 def test_a_reject_is_counted_kept_at_the_receiver_and_sent_once_mended(rig):
-    rig.configure({**PERSON, "deletes": "mirror"}, max_rejects=1)
+    rig.configure(PERSON, max_rejects=1)
     rig.run()
     rig.source.execute("UPDATE person SET visits = 2147483648 WHERE id = 2")
     rig.run()
@@ -101,7 +106,7 @@ def test_a_parent_from_before_start_date_is_absent_until_it_changes(rig):
 
 
 def test_set_null_follows_a_parent_that_goes_and_comes_back(rig):
-    rig.configure({**EVENT, "on_orphan": "set_null"}, {**PERSON, "deletes": "mirror"})
+    rig.configure({**EVENT, "on_orphan": "set_null"}, PERSON)
     enforce_references(rig)
     rig.source.execute("DELETE FROM person WHERE id = 2")
     assert [rig.run()["event"], rig.run()["event"]] == [1, 0]
@@ -112,7 +117,7 @@ def test_set_null_follows_a_parent_that_goes_and_comes_back(rig):
 
 
 def test_a_deleted_parent_stays_while_a_rejected_child_points_to_it(rig):
-    rig.configure({**EVENT, "deletes": "mirror"}, {**PERSON, "deletes": "mirror"}, on_orphan="reject", max_rejects=1)
+    rig.configure(EVENT, PERSON, on_orphan="reject", max_rejects=1)
     enforce_references(rig)
     rig.source.execute("DELETE FROM person WHERE id = 2")
     rig.run()
@@ -137,7 +142,7 @@ def test_a_row_without_a_key_can_be_rejected_too(rig):
 
 
 def test_more_rejects_than_can_be_tracked_are_refused(rig, monkeypatch):
-    monkeypatch.setattr(rejects, "MOST_REJECTS", 1)
+    limit_rejects(monkeypatch, 1)
     rig.source.execute("UPDATE person SET visits = 2147483648")
     rig.configure(max_rejects="100%")
     assert "More than 1 rows of person do not fit the receiver" in rig.fail().message
@@ -146,7 +151,7 @@ def test_more_rejects_than_can_be_tracked_are_refused(rig, monkeypatch):
 def test_a_parent_that_is_held_back_keeps_its_own_parents(rig):
     rig.source.execute("CREATE TABLE team (id int PRIMARY KEY); INSERT INTO team VALUES (7)")
     rig.source.execute("ALTER TABLE person ADD team_id int DEFAULT 7 REFERENCES team")
-    mirrored = [{**table, "deletes": "mirror"} for table in (EVENT, PERSON, {"name": "team"})]
+    mirrored = [EVENT, PERSON, "team"]
     rig.configure(*mirrored, on_orphan="reject", max_rejects=2)
     enforce_references(rig)
     rig.receiver.execute("ALTER TABLE person ADD FOREIGN KEY (team_id) REFERENCES team")
@@ -160,7 +165,7 @@ def test_a_parent_that_is_held_back_keeps_its_own_parents(rig):
 
 @pytest.mark.parametrize("on_orphan", ["reject", "set_null"])
 def test_a_parent_that_goes_bad_leaves_its_old_children_alone(rig, on_orphan):
-    rig.configure(EVENT, {**PERSON, "deletes": "mirror"}, on_orphan=on_orphan, max_rejects=1)
+    rig.configure(EVENT, PERSON, on_orphan=on_orphan, max_rejects=1)
     enforce_references(rig)
     rig.source.execute("UPDATE person SET visits = 2147483648 WHERE id = 2")
     assert rig.run() == {"person": 0, "event": 0}
@@ -168,7 +173,7 @@ def test_a_parent_that_goes_bad_leaves_its_old_children_alone(rig, on_orphan):
 
 @pytest.mark.parametrize("on_orphan", ["reject", "set_null"])
 def test_an_old_child_without_a_key_keeps_its_parent_and_is_not_repeated(rig, on_orphan):
-    rig.configure({**EVENT, "append_only": True}, {**PERSON, "deletes": "mirror"}, on_orphan=on_orphan)
+    rig.configure({**EVENT, "append_only": True}, PERSON, on_orphan=on_orphan)
     rig.run()
     rig.source.execute("DELETE FROM person WHERE id = 2")
     rig.run()
@@ -189,7 +194,7 @@ def test_an_orphan_without_a_key_waits_for_its_parent_instead_of_losing_its_poin
 def mirror_both(rig, on_orphan, **reference):
     rig.source.execute("ALTER TABLE event ADD size bigint")
     event = {"name": "event", "target_types": {"size": "integer"}, "references": EVENT["references"][0] | reference}
-    rig.configure({**event, "deletes": "mirror"}, {**PERSON, "deletes": "mirror"}, on_orphan=on_orphan, max_rejects=1)
+    rig.configure(event, PERSON, on_orphan=on_orphan, max_rejects=1)
 
 
 @pytest.mark.parametrize(
@@ -219,10 +224,10 @@ def test_a_reject_that_is_new_or_unchanged_holds_no_other_delete_back(rig, cause
     rig.source.execute(cause)
     rig.configure(max_rejects=0)
     rig.fail()
-    rig.configure(max_rejects=1, on_schema_change="add")
+    rig.configure(max_rejects=1)
     rig.run()
     rig.run(start_date="2020-01-01")
-    rig.source.execute("DELETE FROM event WHERE id = 1; DELETE FROM person WHERE id = 1; ALTER TABLE event ADD n int")
+    rig.source.execute("DELETE FROM event WHERE id = 1; DELETE FROM person WHERE id = 1")
     rig.run()
     assert rig.received("SELECT id FROM person") == [2]
 
@@ -281,7 +286,7 @@ def test_a_reject_without_a_key_is_found_again_when_respelled_or_moved(rig, chan
 
 @pytest.mark.parametrize("settings", [{"target_types": {"person_id": "smallint"}}, {"on_orphan": "reject"}])
 def test_identical_rejects_hide_no_other(rig, monkeypatch, settings):
-    monkeypatch.setattr(rejects, "MOST_REJECTS", 2)
+    limit_rejects(monkeypatch, 2)
     rig.source.execute("CREATE TABLE call AS SELECT unnest('{70000, 70000, 70000, 80000, 1}'::int[]) AS person_id")
     rig.configure({**EVENT, "name": "call", "append_only": True, **settings}, PERSON, max_rejects=2)
     rig.run()
@@ -312,27 +317,29 @@ def test_a_views_reject_stays_listed_when_the_view_gets_other_columns(rig):
     rig.run()
     rig.source.execute("DROP VIEW seen; CREATE VIEW seen AS SELECT visits, id, at FROM person")
     rig.run()
-    assert [row[3] for row in rig.ledger.query(OPEN)] == ["untraceable"]
+    assert [row[3] for row in rig.ledger.query(OPEN)] == ["out_of_range"]
 
 
 def test_old_orphans_without_a_key_hide_no_new_one(rig, monkeypatch):
-    monkeypatch.setattr(rejects, "MOST_REJECTS", 1)
-    rig.configure({**EVENT, "append_only": True}, {**PERSON, "deletes": "mirror"}, on_orphan="reject")
+    limit_rejects(monkeypatch, 1)
+    rig.configure({**EVENT, "append_only": True}, PERSON, on_orphan="reject")
     rig.run()
     rig.source.execute("DELETE FROM person; INSERT INTO event VALUES (4, 99)")
     assert "More than 1 rows of event" in rig.fail().message
 
 
-def test_a_reject_that_cannot_be_found_again_stays_listed_until_the_table_goes_whole(rig):
+@pytest.mark.parametrize(("way_on", "ids"), [("replace", [1, 2]), ("accept", [1, 1, 2])])
+def test_rows_without_a_key_that_cannot_be_recognised_stop_the_run(rig, way_on, ids):
     rig.source.execute("UPDATE person SET visits = 2147483648 WHERE id = 2")
     rig.configure({"name": "person", "append_only": True, "target_types": PERSON["target_types"]})
     rig.configure(max_rejects=1, on_schema_change="ignore")
     rig.run()
     rig.source.execute("ALTER TABLE person DROP visits; CLUSTER person USING person_pkey")
-    for _ in range(2):
-        assert (rig.run(), [row[3] for row in rig.ledger.query(OPEN)]) == ({"person": 0}, ["untraceable"])
-    rig.pipeline().rewind(None)
-    assert (rig.run(), rig.ledger.query(OPEN)) == ({"person": 2}, [])
+    assert "2 row(s) cannot be told from those that the tenant has" in rig.fail().message
+    if way_on == "replace":
+        rig.pipeline().rewind(None, tables=["person"], replace=True)
+    assert (rig.run(accept=way_on == "accept"), rig.ledger.query(OPEN)) == ({"person": 2}, [])
+    assert rig.received("SELECT id FROM person ORDER BY 1") == ids
 
 
 def test_reordering_the_columns_of_a_key_loses_no_reject_and_no_delete(rig):
@@ -340,7 +347,7 @@ def test_reordering_the_columns_of_a_key_loses_no_reject_and_no_delete(rig):
         """CREATE TABLE pair (a int, b text, n bigint, PRIMARY KEY (a, b));
            INSERT INTO pair VALUES (1, 'x', 1e12), (2, 'y', 0), (3, 'z', 0)"""
     )
-    pair = {"name": "pair", "deletes": "mirror", "target_types": {"n": "integer"}}
+    pair = {"name": "pair", "target_types": {"n": "integer"}}
     rig.configure(pair, max_rejects=1)
     rig.run()
     rig.source.execute("DELETE FROM pair WHERE a = 2")
@@ -361,8 +368,8 @@ def test_a_dated_run_does_not_let_a_waiting_orphan_go(rig):
 def start_after_all_events(rig, on_orphan):
     """The receiver has both persons and no event, and enforces its foreign keys. Event n is of the year 2010 + n."""
     rig.source.execute("ALTER TABLE event ADD at date; UPDATE event SET at = make_date(2010 + id, 6, 1)")
-    event = {**EVENT, "cursor": "at", "deletes": "mirror"}
-    rig.configure(event, {**PERSON, "deletes": "mirror"}, start_date="2020-01-01", on_orphan=on_orphan, max_rejects=9)
+    event = {**EVENT, "cursor": "at"}
+    rig.configure(event, PERSON, start_date="2020-01-01", on_orphan=on_orphan, max_rejects=9)
     enforce_references(rig)
 
 

@@ -92,13 +92,15 @@ def test_days_in_the_feeds_zone_meet_across_a_clock_change(rig):
 
 
 def test_max_lateness_allows_for_the_hour_that_repeats(rig):
-    rig.source.execute("CREATE TABLE shift (id int PRIMARY KEY, at timestamp)")
-    rig.configure({"name": "shift", "cursor": "at", "max_lateness": "5 min"}, timezone="Europe/Berlin")
+    rig.source.execute("CREATE TABLE shift (id int PRIMARY KEY, at timestamp); INSERT INTO shift VALUES (3)")
+    rig.configure(
+        {"name": "shift", "cursor": "at", "max_lateness": "5 min"}, deletes="ignore", timezone="Europe/Berlin"
+    )
     rig.run()
     rig.ledger.execute("UPDATE etl_feed.watermark SET start_at = '2026-10-25 02:50+02'")
     rig.source.execute("INSERT INTO shift VALUES (1, '2026-10-25 02:10'), (2, '2026-10-25 01:00')")  # 1: 20 min later
     rig.run()
-    assert rig.received("SELECT id FROM shift") == [1]
+    assert rig.received("SELECT id FROM shift ORDER BY 1") == [1, 3]
 
 
 def test_a_date_cursor_with_max_lateness_counts_whole_days(rig):

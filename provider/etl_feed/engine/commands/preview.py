@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.export.rejects import check_max_rejects
-from etl_feed.engine.export.survey import Survey
-from etl_feed.engine.formats import format_for
-from etl_feed.engine.ledger import open_ledger, receiver
+from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.ledger.record import last_position
 from etl_feed.engine.ledger.runs import ensure_stream
 from etl_feed.engine.ledger.schema import migrate
+from etl_feed.engine.ledger.shapes import shapes
 from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.model.connections import Presence
-from etl_feed.engine.model.errors import EtlFeedError, raise_all
+from etl_feed.engine.model.errors import ACCEPT, EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import TableCount
-from etl_feed.engine.run.guards import slips
+from etl_feed.engine.run.guards import slips, unaccepted_value
 from etl_feed.engine.run.preflight import Findings, examine
 from etl_feed.engine.run.publishing import temporary_name
 from etl_feed.engine.run.window import Window, choose_window
 from etl_feed.engine.run.work import Access
+from etl_feed.engine.source.snapshot import position_of, source_surprise
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Preview:
 def check(access: Access) -> Findings:
     """All that preflight would find; and whether mail can go, and the tenant's folder takes a file."""
     findings, feed = _preflight(access), access.feed
+    if not findings.problems and not feed.job:
+        findings.problems += _stops(access)
     if _has_no_rows(access, findings):
         findings.warnings.append(f"No row is this tenant's yet. Is its `value` right? It is {feed.value!r}.")
     if (feed.email or feed.alert_email) and not feed.email_file:
@@ -46,6 +48,17 @@ def check(access: Access) -> Findings:
         except EtlFeedError as problem:
             findings.problems.append(problem)
     return findings
+
+
+def _stops(access: Access) -> list[EtlFeedError]:
+    """Those that a run raises only after it has counted its rows."""
+    with _untouched_ledger(access) as (ledger, stream_id), access.source() as (source, _):
+        stops: list[EtlFeedError] = list(unaccepted_value(access.feed, ledger, stream_id))
+        surprise = source_surprise(position_of(source), last_position(ledger, stream_id))
+    if surprise and not access.feed.accept:
+        run = f"airflow etl-feed run FEED_FILE --tenant {access.feed.tenant} --accept"
+        stops.append(PermanentError(f"{surprise} If that is meant, run `{run}`.", remedy=ACCEPT))
+    return stops
 
 
 def _has_no_rows(access: Access, findings: Findings) -> bool:
@@ -72,14 +85,14 @@ def _preflight(access: Access) -> Findings:
     """Also when the ledger is among the problems."""
     try:
         with _untouched_ledger(access) as (ledger, stream_id):
-            shapes = receiver.shapes(ledger, stream_id)
+            known = shapes(ledger, stream_id)
             watermark = active_watermark(ledger, stream_id) if access.feed.incremental else None
             mistakes = list(slips(access, ledger, stream_id))
     except EtlFeedError as problem:
         findings = examine(access, {}, None)
         findings.problems.insert(0, problem)
     else:
-        findings = examine(access, shapes, watermark)
+        findings = examine(access, known, watermark)
         findings.problems[:0] = mistakes
     return findings
 
@@ -92,12 +105,21 @@ def dry_run(access: Access) -> Preview:
         window = choose_window(feed, active_watermark(ledger, stream_id))
         if feed.job:
             return Preview(replace(window, end=window.end or source.value("SELECT now()")), [])
-        survey = Survey(feed, format_for(feed), window, source, ledger, stream_id, ledger.transaction)
-        with survey.snapshot() as (snapshot, shares):
-            for share in shares:
-                share.count.rows = source.value(share.plan.query(["count(*)"], share.sent))
-    check_max_rejects(shares, feed.max_rejects, sum(share.count.rows + share.count.rejected for share in shares))
-    return Preview(replace(window, end=window.end or snapshot.taken_at), [share.count for share in shares])
+        return _count(access, window, source, ledger, stream_id)
+
+
+def _count(access: Access, window: Window, source: Database, ledger: Database, stream_id: int) -> Preview:
+    from etl_feed.engine.run.surveying import survey_for  # `check` has no need of Arrow, which is slow to load
+    from etl_feed.engine.sync import batches, buckets, limits
+
+    with buckets.Scratch(access.folders.nearest_existing()) as scratch:
+        survey = survey_for(access, window, source, ledger, stream_id, scratch, batches.Keeping())
+        with survey.snapshot() as (snapshot, found):
+            tables = [table.counted() for table in found]
+        for table in tables:
+            limits.check_room(table)
+        limits.check_max_rejects(access.feed, tables)
+        return Preview(replace(window, end=window.end or snapshot.taken_at), [table.count for table in tables])
 
 
 @contextmanager

@@ -1,81 +1,135 @@
-"""`rewind`, which works under the claim like any run."""
+"""`rewind` puts deliveries in doubt, so that the next run repeats them. It works under the claim like any run."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
+from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.ledger.mirror import doubt_keys, repeat_deletes
-from etl_feed.engine.ledger.receiver import doubt_references, repeat_alterations
-from etl_feed.engine.ledger.spans import repeat_spans
-from etl_feed.engine.ledger.watermarks import (
-    BEGINNING,
-    Watermark,
-    active_watermark,
-    forget_unsent,
-    rewound_watermark,
-    set_watermark,
-)
+from etl_feed.engine.feed.problems import suggestion
+from etl_feed.engine.ledger import deliveries, record
+from etl_feed.engine.ledger.shapes import repeat_alterations
+from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark, active_watermark, forget_unsent, set_watermark
 from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.records import SourceState
 from etl_feed.engine.run.deliver import settle
 from etl_feed.engine.run.window import iso
 from etl_feed.engine.run.work import Work
 
 
-def rewind(work: Work, to: datetime | None, *, take_over: bool) -> str:
-    """Without a date, rewind to the beginning. Only `take_over` gives a watermark to a tenant that has none."""
-    session, stream_id = work.session, work.session.run.stream_id
-    if to and not work.feed.incremental:
-        raise PermanentError(
-            f"Tenant {work.feed.tenant} is not incremental, so it has no watermark to rewind to a date. Use --all."
-        )
-    if to and to > session.run.started_at:
-        raise PermanentError(f"{iso(to)} is in the future, and a watermark there would skip rows. Give a past date.")
+@dataclass(frozen=True)
+class Rewind:
+    to: datetime | None  # none is the beginning
+    tables: Sequence[str] = ()  # by name or target; none is all
+    replace: bool = False  # the next file empties the tables first
+    take_over: bool = False  # only this gives a watermark to a tenant that has none
+
+
+def rewind(work: Work, wish: Rewind) -> str:
+    session, feed, to = work.session, work.feed, wish.to
+    stream_id, targets = session.run.stream_id, _targets(feed, wish.tables)
+    _check(feed, wish, session.run.started_at)
     with session.fenced() as ledger:
         # The next file replaces whatever an interrupted resend still had to send.
         for delivery in deliveries.find_deliveries(ledger, stream_id, "state = 'delivered' AND stage <> 'done'"):
-            deliveries.advance(ledger, delivery, "done")
+            if not targets:
+                deliveries.advance(ledger, delivery, "done")
     settle(work)  # finishing a delivery in doubt later would move the watermark forward again
     with session.fenced() as ledger:
-        if not work.feed.incremental:
-            repeat_alterations(ledger, stream_id)
-            deliveries.outdate_other_runs(ledger, stream_id, session.run.id)
-            return "It is not incremental, so every run sends its rows. The next also adds and widens columns again."
-        active = active_watermark(ledger, stream_id)
-        if to and not active and not take_over:
-            return (
-                "It has no watermark, so its next run sends everything anyway. "
-                f"If it has the rows before {iso(to)} from another tool, add --take-over to skip them."
+        active, last = active_watermark(ledger, stream_id), deliveries.next_sequence(ledger, stream_id) - 1
+        if to and active and to > active.start_at:
+            raise PermanentError(
+                f"The watermark is at {iso(active.start_at)}. Moving it on to {iso(to)} would skip rows: "
+                "give an earlier date."
             )
-        if to is None or not work.feed.local_only:
-            forget_unsent(ledger, stream_id)
-        deletes = repeat_deletes(ledger, stream_id, to)
-        repeat_alterations(ledger, stream_id)
-        dated = repeat_spans(ledger, stream_id, to)
-        doubt_references(ledger, session.run)
-        watermark = rewound_watermark(ledger, stream_id, to) if to else _at_beginning(work, active)
-        if to and watermark and watermark.state.run_id:
-            doubt_keys(ledger, stream_id, watermark.state.run_id)
+        if to and not (active and (last or active.state.recorded)) and (active or wish.take_over):
+            return _take_over(work, ledger, to)  # also to correct its date before the first delivery
+        if to and not active:
+            return _nothing_to_rewind(to)
+        after = record.sequence_at(ledger, stream_id, to)
+        for target in targets or (None,):
+            record.doubt_sequences(ledger, stream_id, after, last, target, replace=wish.replace)
+        repeat_alterations(ledger, stream_id, targets)
         deliveries.outdate_other_runs(ledger, stream_id, session.run.id)
-        set_watermark(ledger, stream_id, watermark)
-    start = iso(watermark.window_start if watermark else work.feed.start_date) or "the beginning"
-    with_deletes = f", and repeats {deletes:,} delete(s)" if deletes else ""
-    with_dated = f", with the rows of {dated:,} dated run(s) or backfill(s)" if dated else ""
-    warning = _take_over_warning(work.feed) if take_over else ""
-    return f"The next run sends everything from {start} again{with_dated}{with_deletes}.{warning}"
+        if not targets and feed.incremental:
+            if to is None or not feed.local_only:
+                forget_unsent(ledger, stream_id)
+            set_watermark(ledger, stream_id, _moved_back(feed, active, to))
+    return _promise(feed, wish, targets, after, last)
 
 
-def _take_over_warning(feed: TenantFeed) -> str:
-    if not feed.start_date or all((table.on_orphan or feed.on_orphan) == "send" for table in feed.tables):
-        return ""
+def _targets(feed: TenantFeed, names: Sequence[str]) -> list[str]:
+    known = {table.target.casefold(): [table.target] for table in feed.tables}
+    for table in feed.tables:
+        known.setdefault(table.name.casefold(), [each.target for each in feed.tables if each.name == table.name])
+    for name in names:
+        if name.casefold() not in known:
+            targets = [table.target for table in feed.tables]
+            hint = suggestion(name, targets, otherwise=f"it has {', '.join(targets) or 'none'}")
+            raise PermanentError(f"The feed has no table {name}; {hint}")
+    return list(dict.fromkeys(target for name in names for target in known[name.casefold()]))
+
+
+def _check(feed: TenantFeed, wish: Rewind, now: datetime) -> None:
+    if wish.to and not feed.incremental:
+        raise PermanentError(
+            f"Tenant {feed.tenant} is not incremental, so it has no watermark to rewind to a date. Use --all."
+        )
+    if wish.to and wish.to > now:
+        raise PermanentError(
+            f"{iso(wish.to)} is in the future, and a watermark there would skip rows. Give a past date."
+        )
+    if wish.replace and (wish.to or feed.job):
+        raise PermanentError("--replace has the built-in export send whole tables, so it needs --all, and no `job`.")
+    if wish.take_over and wish.tables:
+        raise PermanentError("--take-over is for all of a tenant's tables. Leave --table out.")
+
+
+def _nothing_to_rewind(to: datetime) -> str:
     return (
-        " Parents from before start_date count as absent, so their children are rejected or get NULL. "
+        "It has no watermark, so its next run sends everything anyway. "
+        f"If it has the rows before {iso(to)} from another tool, add --take-over to skip them."
+    )
+
+
+def _take_over(work: Work, ledger: Database, to: datetime) -> str:
+    feed, run = work.feed, work.session.run
+    record.note_milestone(ledger, run.stream_id, deliveries.next_sequence(ledger, run.stream_id) - 1, to)
+    deliveries.outdate_other_runs(ledger, run.stream_id, run.id)
+    set_watermark(ledger, run.stream_id, Watermark(to, SourceState()))
+    said = f"The next run sends everything from {iso(to)} on, and takes the earlier rows as held."
+    if not feed.start_date or all((table.on_orphan or feed.on_orphan) == "send" for table in feed.tables):
+        return said
+    return (
+        f"{said} Parents from before start_date count as absent, so their children are rejected or get NULL. "
         "If the tenant has those parents, remove start_date before that run."
     )
 
 
-def _at_beginning(work: Work, active: Watermark | None) -> Watermark | None:
-    """A second first run would stop at end_date, and miss the rows before start_date that went for having changed."""
-    feed, session = work.feed, work.session
-    if not (active and (feed.start_date or feed.end_date)):
+def _moved_back(feed: TenantFeed, active: Watermark | None, to: datetime | None) -> Watermark | None:
+    """The record says what goes again. The watermark's time matters to external jobs, and to rows that were skipped."""
+    if active is None:
         return None
-    return rewound_watermark(session.ledger, session.run.stream_id, min(feed.start_date or BEGINNING, active.start_at))
+    if to is None and not (feed.start_date or feed.end_date):
+        return None
+    # With no watermark, the run would stop at end_date like a first one.
+    return Watermark(to or min(feed.start_date or BEGINNING, active.start_at), active.state)
+
+
+def _promise(feed: TenantFeed, wish: Rewind, targets: Sequence[str], after: int, last: int) -> str:
+    of_tables = f" of {', '.join(targets)}" if targets else ""
+    if wish.replace:
+        return f"The next run empties {', '.join(targets) or 'all tables'} at the receiver, and sends the rows again."
+    if not feed.incremental:
+        return (
+            "It is not incremental, so every run sends its rows. "
+            "The next also repeats deletes, and adds and widens columns again."
+        )
+    if feed.job or wish.to is None:
+        said = (
+            f"The next run sends everything{of_tables} from {iso(wish.to or feed.start_date) or 'the beginning'} again"
+        )
+        return f"{said}." if feed.job else f"{said}, and repeats the deletes."
+    if after >= last:
+        return f"Nothing was delivered after {iso(wish.to)}, so the next run repeats nothing."
+    return f"The next run repeats the rows and deletes{of_tables} from sequence {max(after, 0) + 1} on."

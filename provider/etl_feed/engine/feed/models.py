@@ -80,6 +80,7 @@ class TenantFeed(Settings):
     dates_overridden: bool = False  # this run alone was given a date
     incremental_overridden: bool = False  # this run's `incremental` differs from the feed's
     dialect_overridden: bool = False  # this run's db_type or delimiter differs from the feed's
+    format_overridden: bool = False  # its db_type does
     accept: bool = False  # a person lets this run go on where it would stop and ask
     repair: Remedy | None = None  # a resend or a rewind that this run's overrides ask for
     options: dict[str, str | bool] = Field(default={})  # see `Overrides.options`
@@ -103,6 +104,9 @@ class TenantFeed(Settings):
     @property
     def script_creates_tables(self) -> bool:
         return self.create_tables and self.format == "sql"
+
+    def deletes_from(self, table: Table) -> bool:
+        return (table.deletes or self.deletes) == "mirror"
 
 
 class Feed(Settings):
@@ -171,6 +175,7 @@ class Feed(Settings):
             dates_overridden="start_date" in changes or "end_date" in changes,
             incremental_overridden=settings.incremental != usual.incremental,
             dialect_overridden=dialect_overridden,
+            format_overridden=settings.db_type != usual.db_type,
             accept=overrides.accept,
             repair=overrides.repair_in(settings.timezone),
             options=overrides.options,

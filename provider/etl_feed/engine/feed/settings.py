@@ -16,6 +16,7 @@ from etl_feed.engine.feed.values import (
     CommaSeparated,
     CountOrPercentage,
     DbType,
+    Deletes,
     FileFormat,
     Line,
     OnOrphan,
@@ -185,9 +186,18 @@ class Settings(Model):
     max_rejects: CountOrPercentage = Field(
         default=0, description="New rejects allowed in a run: a count, or a percentage of the run's rows."
     )
+    deletes: Deletes = Field(
+        default="mirror",
+        description="`mirror` deletes the rows that the tenant has lost; `ignore` keeps them. A table may set its own.",
+    )
     max_deletes: Percentage = Field(
         default="50%",
-        description="The share of a mirrored table of 1,000 rows or more that one run may delete. `100%` allows all.",
+        description="The share that one run may delete of a table with 1,000 rows or more, "
+        "and of all the tenant's own rows from 100 up. `100%` allows all.",
+    )
+    full_check_every: Duration = Field(
+        default=timedelta(days=7),
+        description="How often all rows of a table with `max_lateness` are compared. A table may set its own.",
     )
     on_schema_change: OnSchemaChange = Field(
         default="fail",

@@ -43,7 +43,7 @@ class Table(Model):
         default="", description="The table's name at the receiver. By default, the last part of `name`."
     )
     key: Several[ColumnName] | None = Field(
-        default=None, description="The columns that identify a row. By default, the primary key."
+        default=None, description="The columns that identify a row. By default, the primary key, if any."
     )
     cursor: ColumnName | None = Field(
         default=None, description="The column that dates and `max_lateness` are compared with."
@@ -67,15 +67,20 @@ class Table(Model):
         default=[], description="Foreign keys besides those in the source's catalog."
     )
     on_orphan: OnOrphan | None = Field(default=None, description="Replaces the feed's `on_orphan` for this table.")
-    deletes: Deletes = Field(
-        default="ignore", description="`mirror` deletes rows at the receiver once the tenant has lost them."
+    deletes: Deletes | None = Field(default=None, description="Replaces the feed's `deletes` for this table.")
+    ignore_changes: Several[ColumnName] = Field(
+        default=[], description="Columns, such as a load time, whose change alone sends no row."
     )
     max_lateness: Duration | None = Field(
         default=None,
-        description="Look only at rows whose `cursor` is at most this far behind the window. Older changes are missed.",
+        description="Look for changes only in rows whose `cursor` is at most this far behind the window. "
+        "The others wait for the next full check.",
+    )
+    full_check_every: Duration | None = Field(
+        default=None, description="Replaces the feed's `full_check_every` for this table."
     )
     append_only: bool = Field(
-        default=False, description="For a table with no key: plain inserts, so loading a file twice repeats its rows."
+        default=False, description="Treat it as having no key, and let live runs only add rows to it."
     )
     batch_size: Positive | None = Field(default=None, description="Replaces the feed's `batch_size` for this table.")
 
@@ -119,8 +124,6 @@ class Table(Model):
             yield Problem(("exclude",), "cannot stand beside `columns`; keep one of them")
         if self.append_only and self.key:
             yield Problem(("append_only",), "is for a table with no key; remove it, or `key`")
-        if self.append_only and self.deletes == "mirror":
-            yield Problem(("deletes",), "mirror finds rows by their key, so it cannot stand beside `append_only`")
         if self.max_lateness and not self.cursor:
             yield Problem(("max_lateness",), "needs `cursor`, the column that says when a row changed")
         if self.shared and self.names_tenant:

@@ -44,6 +44,10 @@ class Writer(ABC):
         """Client settings, DDL, and the start of the transaction. `title` is one line of printable ASCII."""
 
     @abstractmethod
+    def clear(self, target: Target) -> None:
+        """Empty a table, before any rows are written."""
+
+    @abstractmethod
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         """Upsert rows in the order given. Each holds `Format.select` of every column."""
 

@@ -62,6 +62,9 @@ class CsvWriter(Writer):
     def begin(self, targets: Sequence[Target], title: str) -> None:
         self._awaited = {f"{target.name}.csv": [column.name for column in target.columns] for target in targets}
 
+    def clear(self, target: Target) -> None:
+        pass  # the manifest says so
+
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         return self._member(f"{target.name}.csv", target.columns)
 

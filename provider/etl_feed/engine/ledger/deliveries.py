@@ -6,9 +6,11 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger import legs, mirror, receiver, spans
+from etl_feed.engine.ledger import inheritance, legs, record
+from etl_feed.engine.ledger.rejects import settle_rejects
 from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.runs import Run, now, update_run
+from etl_feed.engine.ledger.shapes import store_shapes
 from etl_feed.engine.ledger.watermarks import Watermark, set_watermark
 from etl_feed.engine.model.records import StoredFile
 
@@ -90,34 +92,41 @@ def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
     if delivery:
         delivery.state, delivery.stage = "delivered", "done"
         _store(ledger, delivery)
-        receiver.store_shapes(ledger, run.stream_id, run.export.shapes, replace=True)
+        store_shapes(ledger, run.stream_id, run.export.shapes, replace=True)
     else:
         outdate_other_runs(ledger, run.stream_id, run.id)
         legs.extend(ledger, run.id, next_sequence(ledger, run.stream_id))
+    _apply_journal(ledger, run, delivery, is_sure=not run.export.is_stray)
     if run.moves_watermark:
         set_watermark(ledger, run.stream_id, Watermark(run.export.next_start, run.export.state))
-        mirror.note_deletes_delivered(ledger, run.stream_id, run.id, run.export.next_start)
-        spans.note_spans_repeated(ledger, run.stream_id)
-    if run.export.span:
-        spans.record_span(ledger, run.stream_id, run.export.span)
+        if run.export.state.recorded:
+            inheritance.forget_old_spans(ledger, run.stream_id)
     if run.export.settles_rejects:
-        mirror.note_mended(ledger, run)
-        receiver.settle_rejects(ledger, run)
-    else:
-        mirror.note_only_possible(ledger, run.stream_id, run.id)
-    # The state has its own tables now, and would make a year of runs heavy to read.
-    slim = run.export.model_dump_json(exclude={"state", "span", "shapes"})
+        settle_rejects(ledger, run)
+    # These have their own tables now, and would make a year of runs heavy to read.
+    slim = run.export.model_dump_json(exclude={"state", "position", "heads", "shapes"})
     update_run(ledger, run.id, delivered_at=now(ledger), export=slim)
 
 
 def give_up(ledger: Database, run: Run, delivery: Delivery) -> None:
-    """A delivery in doubt cannot be finished. Nothing moves on, so the next file covers its rows."""
+    """A delivery in doubt cannot be finished. What it held becomes maybe held, so the next file covers it."""
     assert run.export
     delivery.state, delivery.stage = "possibly_received", "done"
     _store(ledger, delivery)
-    receiver.store_shapes(ledger, run.stream_id, run.export.shapes, replace=False)
-    receiver.doubt_references(ledger, run)
+    store_shapes(ledger, run.stream_id, run.export.shapes, replace=False)
+    _apply_journal(ledger, run, delivery, is_sure=False)
     update_run(ledger, run.id, export=None, parcel=None, scan_passed=None)
+
+
+def _apply_journal(ledger: Database, run: Run, delivery: Delivery | None, *, is_sure: bool) -> None:
+    assert run.export
+    record.apply_journal(ledger, run, run.export.heads)
+    if run.export.position:
+        record.store_position(ledger, run.stream_id, run.export.position)
+    if delivery:
+        record.note_milestone(ledger, run.stream_id, delivery.sequence, run.export.next_start)
+    if delivery and run.export.heads and not is_sure:
+        record.doubt_sequences(ledger, run.stream_id, delivery.sequence - 1, delivery.sequence)
 
 
 def outdate_other_runs(ledger: Database, stream_id: int, run_id: int) -> None:

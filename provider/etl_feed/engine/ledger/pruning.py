@@ -4,14 +4,12 @@ from datetime import datetime
 from pathlib import Path
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger import mirror
 from etl_feed.engine.ledger.runs import Run
 
 # The newest run is kept for `status`, the newest delivery for the next manifest's `previous`.
 _SPENT = """
     stream_id = %(stream)s AND status <> 'RUNNING' AND finished_at < %(before)s
     AND id <> (SELECT max(id) FROM etl_feed.run WHERE stream_id = %(stream)s AND purpose = 'feed')
-    AND id NOT IN (SELECT run_id FROM etl_feed.reject WHERE stream_id = %(stream)s AND open)
     AND id NOT IN (
         SELECT run_id FROM etl_feed.delivery WHERE stream_id = %(stream)s AND (
             stage <> 'done' OR sequence = (
@@ -19,6 +17,14 @@ _SPENT = """
             )
         )
     )
+"""
+# Its open rejects pass to the newest run.
+_FORGET = """
+    UPDATE etl_feed.reject
+    SET run_id = (SELECT max(id) FROM etl_feed.run WHERE stream_id = %(stream)s AND purpose = 'feed')
+    WHERE run_id = %(run)s AND open;
+    DELETE FROM etl_feed.chunk WHERE stream_id = %(stream)s AND run_id = %(run)s;
+    DELETE FROM etl_feed.run WHERE id = %(run)s
 """
 _SAME_NAME = """
     SELECT DISTINCT ON (r.id) file ->> 'sha256'
@@ -41,11 +47,9 @@ def forget_run(ledger: Database, run: Run, before: datetime) -> bool:
     with ledger.transaction():
         # Under the stream's lock, the run can be neither resumed nor resent meanwhile.
         ledger.execute("SELECT FROM etl_feed.stream WHERE id = %(stream)s FOR UPDATE", names)
-        spent = ledger.rows(f"SELECT delivered_at FROM etl_feed.run WHERE id = %(run)s AND {_SPENT} FOR UPDATE", names)
-        if spent and spent[0][0] is None:
-            mirror.forget_run(ledger, run.stream_id, run.id)
+        spent = ledger.rows(f"SELECT FROM etl_feed.run WHERE id = %(run)s AND {_SPENT} FOR UPDATE", names)
         if spent:
-            ledger.execute("DELETE FROM etl_feed.run WHERE id = %(run)s", names)
+            ledger.execute(_FORGET, names)
     return bool(spent)
 
 

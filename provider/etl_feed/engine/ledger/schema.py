@@ -1,6 +1,8 @@
 """Making the ledger's schema on first use, and migrating it."""
 
+import hashlib
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -52,12 +54,18 @@ def migrate(ledger: Database) -> list[str]:
                 ledger.execute("CREATE SCHEMA etl_feed")
             ledger.execute(
                 "CREATE TABLE IF NOT EXISTS etl_feed.migration "
-                "(name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+                "(name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now()); "
+                "ALTER TABLE etl_feed.migration ADD IF NOT EXISTS checksum text"
             )
             pending = pending_migrations(ledger)
             for name in pending:
-                ledger.execute((files(__package__) / "migrations" / name).read_text("utf-8"))
-                ledger.execute("INSERT INTO etl_feed.migration (name) VALUES (%s)", [name])
+                ledger.execute(_shipped()[name])
+            for name, script in _shipped().items():  # release 0.1.0 stored no checksums
+                ledger.execute(
+                    """INSERT INTO etl_feed.migration (name, checksum) VALUES (%s, %s)
+                       ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum""",
+                    [name, _checksum(script)],
+                )
             return pending
     except DatabaseError as error:
         if error.code not in (_READ_ONLY, _NO_PRIVILEGE):
@@ -73,12 +81,27 @@ def has_tables(ledger: Database) -> bool:
 
 
 def pending_migrations(ledger: Database) -> list[str]:
-    shipped = {file.name for file in (files(__package__) / "migrations").iterdir() if file.name.endswith(".sql")}
-    applied = set()
+    shipped, applied = _shipped(), {}
     if ledger.value("SELECT true FROM pg_tables WHERE schemaname = 'etl_feed' AND tablename = 'migration'"):
-        applied = {name for (name,) in ledger.rows("SELECT name FROM etl_feed.migration")}
-    if applied - shipped:
+        applied = dict(ledger.rows("SELECT name, to_jsonb(m) ->> 'checksum' FROM etl_feed.migration m"))
+    if applied.keys() - shipped.keys():
         raise PermanentError(
             f"A newer release has migrated {ledger.label} to {max(applied)}. Upgrade airflow-provider-etl-feed here."
         )
-    return sorted(shipped - applied)
+    for name, checksum in applied.items():
+        if checksum not in (None, _checksum(shipped[name])):
+            raise PermanentError(
+                f"The migration {name} differs from the one that was applied to {ledger.label}. "
+                "Install airflow-provider-etl-feed again, from a release."
+            )
+    return sorted(shipped.keys() - applied.keys())
+
+
+@cache
+def _shipped() -> dict[str, str]:
+    folder = files(__package__) / "migrations"
+    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.name.endswith(".sql")}
+
+
+def _checksum(script: str) -> str:
+    return hashlib.sha256(script.encode()).hexdigest()

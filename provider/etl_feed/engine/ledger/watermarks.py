@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.records import SourceState
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)  # a watermark here stands before all rows
-REWIND_REACH = "1 year"  # for so long, all is kept that an exact rewind needs
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,13 @@ class Watermark:
 
 
 def active_watermark(ledger: Database, stream_id: int | None) -> Watermark | None:
-    return _first(ledger, "stream_id = %s AND active", stream_id)
+    for start_at, state, unsent in ledger.rows(
+        """SELECT start_at, state, first_unsent FROM etl_feed.watermark JOIN etl_feed.stream s ON s.id = stream_id
+           WHERE stream_id = %s AND active""",
+        [stream_id],
+    ):
+        return Watermark(start_at, SourceState.model_validate(state), unsent)
+    return None
 
 
 def set_watermark(ledger: Database, stream_id: int, watermark: Watermark | None) -> None:
@@ -32,7 +35,7 @@ def set_watermark(ledger: Database, stream_id: int, watermark: Watermark | None)
     if watermark:
         ledger.execute(
             "INSERT INTO etl_feed.watermark (stream_id, start_at, state) VALUES (%s, %s, %s)",
-            [stream_id, watermark.start_at, watermark.state.model_dump_json()],
+            [stream_id, watermark.start_at, watermark.state.model_dump_json(exclude_defaults=True)],
         )
 
 
@@ -50,42 +53,6 @@ def forget_unsent(ledger: Database, stream_id: int, from_sequence: int = 1) -> N
 
 
 def prune_watermarks(ledger: Database, stream_id: int | None, before: datetime) -> None:
-    """A rewind needs one from before its date. So the source's first stays for good: it repeats more, never less."""
     ledger.execute(
-        """DELETE FROM etl_feed.watermark
-           WHERE stream_id = %(stream)s AND NOT active AND created_at < least(%(before)s, now() - %(reach)s::interval)
-           AND id NOT IN (
-               SELECT min(id) FROM etl_feed.watermark
-               WHERE stream_id = %(stream)s AND NOT (state -> 'rewound')::boolean GROUP BY state ->> 'identity'
-           )""",
-        {"stream": stream_id, "before": before, "reach": REWIND_REACH},
+        "DELETE FROM etl_feed.watermark WHERE stream_id = %s AND NOT active AND created_at < %s", [stream_id, before]
     )
-
-
-def rewound_watermark(ledger: Database, stream_id: int, to: datetime) -> Watermark:
-    """A watermark at `to`, with the transaction ids of the last snapshot before it (or else of the oldest)."""
-    active = active_watermark(ledger, stream_id)
-    if active and to > active.start_at:
-        raise PermanentError(
-            f"The watermark is at {active.start_at.isoformat()}. Moving it on to {to.isoformat()} would skip rows: "
-            "give an earlier date."
-        )
-    # The ids of an earlier cluster or timeline mean nothing now.
-    identity = active.state.identity if active else None
-    base = _first(
-        ledger,
-        """stream_id = %s AND state ->> 'identity' = %s AND NOT (state -> 'rewound')::boolean
-           ORDER BY start_at <= %s DESC, CASE WHEN start_at <= %s THEN -id ELSE id END""",
-        *(stream_id, identity, to, to),
-    )
-    base = base or active
-    return Watermark(to, (base.state if base else SourceState()).model_copy(update={"rewound": True}))
-
-
-def _first(ledger: Database, condition: str, *arguments: Any) -> Watermark | None:
-    first_unsent = "SELECT first_unsent FROM etl_feed.stream WHERE id = stream_id"
-    for start_at, state, unsent in ledger.rows(
-        f"SELECT start_at, state, ({first_unsent}) FROM etl_feed.watermark WHERE {condition} LIMIT 1", arguments
-    ):
-        return Watermark(start_at, SourceState.model_validate(state), unsent)
-    return None

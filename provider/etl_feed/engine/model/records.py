@@ -25,15 +25,18 @@ class TableCount(BaseModel):
     rejected: int = 0
     deletes_waiting: int = 0
     references_nulled: int = 0
+    replaced: bool = False  # the file empties the table first
+    held: int | None = None  # the rows that the receiver has afterwards, where that is known
 
     @classmethod
     def total(cls, tables: Sequence[Self]) -> Self:
-        counts = cls.model_fields.keys() - {"name"}
+        counts = cls.model_fields.keys() - {"name", "replaced", "held"}
         return cls(name="", **{count: sum(getattr(table, count) for table in tables) for count in counts})
 
     def for_tenant(self) -> dict[str, Any]:
         """A table's entry in the manifest."""
-        return self.model_dump(include={"name", "rows", "deleted", "rejected"})
+        entry = self.model_dump(include={"name", "rows", "deleted", "rejected"})
+        return {**entry, "replace": True} if self.replaced else entry
 
     def __str__(self) -> str:
         others = {
@@ -42,44 +45,93 @@ class TableCount(BaseModel):
             "delete(s) waiting for their children": self.deletes_waiting,
             "reference(s) to absent rows left NULL": self.references_nulled,
         }
-        rows = f"{self.rows:,} row{'' if self.rows == 1 else 's'}"
+        rows = f"{self.rows:,} row{'' if self.rows == 1 else 's'}{' in place of all' if self.replaced else ''}"
         return ", ".join([rows, *(f"{number:,} {what}" for what, number in others.items() if number)])
 
 
-class TableState(BaseModel):
-    """How much of a table the receiver has."""
+class Position(BaseModel):
+    """How far a snapshot had come in the source's history."""
+
+    cluster: str
+    database: int
+    timeline: int
+    next_xid: int
+    lsn: int = 0
+    is_standby: bool = False
+
+    def is_same_source(self, other: "Position") -> bool:
+        return (self.cluster, self.database) == (other.cluster, other.database)
+
+    def lags_behind(self, last: "Position") -> bool:
+        """A later timeline has left the other behind for good, so there is nothing to wait for."""
+        is_behind = self.next_xid < last.next_xid or self.lsn < last.lsn
+        return self.is_standby and self.is_same_source(last) and self.timeline <= last.timeline and is_behind
+
+    def went_back_from(self, last: "Position") -> bool:
+        """As a primary does that was restored from a disk's snapshot, or was replaced by its standby."""
+        return not self.is_standby and (self.timeline, self.next_xid) < (last.timeline, last.next_xid)
+
+
+class Head(BaseModel):
+    """What the record knows of one table as a whole."""
+
+    method: int = 1  # of its keys, digests and chunks
+    key: list[str]
+    format: str
+    bits: int = 0  # its entries lie in 2 ** bits buckets
+    held: int = 0  # entries that are held, or maybe held
+    is_adopted: bool = False  # it began from what a watermark told
+    knows_all: bool = True  # false if the receiver had rows before the record began
+    checked_at: datetime | None = None  # the last comparison of all its rows ...
+    basis: str = ""  # ... what shaped them then ...
+    scope: str = ""  # ... the condition for them ...
+    next_xid: int = 0  # ... the source's next transaction id ...
+    doubts_seen: int = 0  # ... and the newest doubt that it settled
+    replaced_in: int | None = None  # the last sequence that emptied the table first
+    must_replace: bool = False
+    # Of a table without a key.
+    hashed: list[tuple[str, str]] = []  # the SQL and type of each value that makes a row's hash
+    enum_labels: dict[str, str] = {}
+    storage: str = ""  # the files that held its rows
+
+
+class Doubt(BaseModel):
+    """The receiver may or may not have loaded some sequences."""
+
+    id: int
+    target: str | None  # none for all tables
+    after: int
+    until: int  # the last of them
+    replace: bool  # it may also hold rows of which the record has never heard
+
+    def covers(self, sequence: int | None) -> bool:
+        return sequence is not None and self.after < sequence <= self.until
+
+
+class OldTableState(BaseModel):
+    """What release 0.1.0 knew of a table. Its record begins from this."""
 
     fingerprint: str
     horizon: int  # every transaction below this id has been sent
     seen: list[int] = []  # and so have these, from the horizon up
     relations: list[int] = []  # the table and its partitions
-    enum_labels: dict[str, str] = {}  # a renamed label changes values without touching a row
+    enum_labels: dict[str, str] = {}
     floor: datetime | None = None  # rows with an earlier cursor were left out ...
     first_horizon: int = 0  # ... unless they changed from this id on
     pending_from: datetime | None = None  # rows with this cursor or a later one are still to be sent
-    orphans: list[str] | None = []  # the keys of rows that will go without having changed; none if too many to list
 
 
 class SourceState(BaseModel):
-    """What a watermark holds. After an external job, or a rewind with no history, it knows no source or table."""
+    """What a watermark holds beside its time."""
 
-    identity: str | None = None
-    next_xid: int = 0
-    tables: dict[str, TableState] = {}
-    run_id: int | None = None  # of the run that took the snapshot
-    rewound: bool = False
+    recorded: bool = False  # false if the rows behind it came from a job, another tool, or release 0.1.0
     tenant_value: str | None = None
     file_format: str | None = None
     timezone: str | None = None
-
-
-class Span(BaseModel):
-    """The cursors that a dated run or a backfill covered."""
-
-    start: datetime | None
-    end: datetime
-    horizon: int  # it held the rows that were last written below this transaction id
-    lost: bool = False  # a rewind wants its rows again
+    # Of release 0.1.0.
+    identity: str | None = None
+    tables: dict[str, OldTableState] = {}
+    rewound: bool = False
 
 
 class Shape(BaseModel):
@@ -103,9 +155,11 @@ class Export(BaseModel):
     window_end: datetime | None
     next_start: datetime  # where the watermark goes
     state: SourceState = SourceState()
-    span: Span | None = None
+    position: Position | None = None
+    heads: dict[str, Head] = {}  # the chunks that go with them are in the ledger already
+    is_stray: bool = False  # made for another client, so the tenant may well skip it
     shapes: dict[str, Shape] = {}
-    settles_rejects: bool = False  # whether it tried the open rejects again
+    settles_rejects: bool = False  # whether its rejects become the open ones
     job_rows: int | None = None  # as an external job reported them
 
     @property

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from etl_feed.engine.export.job import ExportJob
 from etl_feed.engine.jobs import job_for
 from etl_feed.engine.jobs.attach import job_failed, reuse_earlier
 from etl_feed.engine.jobs.base import DetachedJob, EtlJob, JobContext, JobResult, JobStatus
@@ -13,6 +12,7 @@ from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.model.records import Export
 from etl_feed.engine.parcel.files import adopt, host_name, is_intact, move_aside, timestamp
 from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.export_job import ExportJob
 from etl_feed.engine.run.guards import remember_contents, slips, why_withheld
 from etl_feed.engine.run.runlog import ETL_FINISHED, ETL_STARTED
 from etl_feed.engine.run.window import Window

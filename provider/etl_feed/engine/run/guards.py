@@ -17,6 +17,7 @@ from etl_feed.engine.run.old_files import with_filters
 from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.work import Access, Work
 
+NEW_VALUE = "The tenant's `value` has changed since its last delivery. If that is a slip, put it back."
 _MOST_REASONS = 3
 
 
@@ -39,14 +40,14 @@ class Withheld(PermanentError):
 def slips(access: Access, ledger: Database, stream_id: int) -> Iterator[PermanentError]:
     """The reasons to make no file for this tenant."""
     yield from mix_ups(access, ledger)
-    if has_new_value(access.feed, ledger, stream_id) and not access.feed.accept:
-        run = f"airflow etl-feed run FEED_FILE --tenant {access.feed.tenant} --accept"
-        yield PermanentError(
-            f"The `value` of tenant {access.feed.tenant} has changed since its last delivery, so it would get other "
-            f"rows. If that is a slip, put it back. If it is meant, run `{run}`; with --dry-run, that counts the rows.",
-            code="value_changed",
-            remedy=ACCEPT,
-        )
+    if access.feed.job:  # the built-in export stops once it has counted what it would send
+        yield from unaccepted_value(access.feed, ledger, stream_id)
+
+
+def unaccepted_value(feed: TenantFeed, ledger: Database, stream_id: int) -> Iterator[PermanentError]:
+    if has_new_value(feed, ledger, stream_id) and not feed.accept:
+        run = f"airflow etl-feed run FEED_FILE --tenant {feed.tenant} --accept"
+        yield PermanentError(f"{NEW_VALUE} If it is meant, run `{run}`.", code="value_changed", remedy=ACCEPT)
 
 
 def has_new_value(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:

@@ -1,13 +1,13 @@
 """One tenant's run, as the operators and the command line drive it: step by step, or all at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
 from etl_feed.engine.commands.resend import finish_resend, resend
-from etl_feed.engine.commands.rewind import rewind
+from etl_feed.engine.commands.rewind import Rewind, rewind
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import open_ledger, runs
@@ -134,9 +134,11 @@ class Pipeline:
     def resend(self, first_sequence: int) -> str:
         return self._repair("resend", lambda work: resend(work, first_sequence))
 
-    def rewind(self, to: datetime | None, *, take_over: bool = False) -> str:
+    def rewind(
+        self, to: datetime | None, *, tables: Sequence[str] = (), replace: bool = False, take_over: bool = False
+    ) -> str:
         """To a moment, or with None to the beginning."""
-        return self._repair("rewind", lambda work: rewind(work, to, take_over=take_over))
+        return self._repair("rewind", lambda work: rewind(work, Rewind(to, tables, replace, take_over)))
 
     @property
     def _only_resends(self) -> bool:
@@ -159,7 +161,7 @@ class Pipeline:
             is_done = self._is_granted(ledger, "resend" if repair.from_sequence else "rewind")
         if not repair.from_sequence:
             if not is_done:
-                self.rewind(repair.to)
+                self.rewind(repair.to, tables=repair.tables, replace=repair.replace)
             return None
         if is_done:
             self._repair("resend", finish_resend)

@@ -5,25 +5,38 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from etl_feed.engine.database import Database
+from etl_feed.engine.model.columns import Kind
 from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.sqltext import identifier
 from etl_feed.engine.source.types import SourceType, resolve_types
 
 _FIND = """
     SELECT c.oid, n.nspname, c.relname, c.relkind,
-           has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), current_user
+           has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'), current_user
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname) = lower(%(name)s)
       AND CASE WHEN %(schema)s IS NULL THEN pg_table_is_visible(c.oid) ELSE lower(n.nspname) = lower(%(schema)s) END
 """
+# A partition can change in any way while it is detached, so each attachment gets a mark of its own.
 _FAMILY = """
-    WITH RECURSIVE family (oid) AS (
-        SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid
+    WITH RECURSIVE family (oid, attachment) AS (
+        SELECT %(oid)s::oid, NULL::text
+        UNION SELECT inhrelid, i.xmin::text FROM pg_inherits i JOIN family ON inhparent = oid
     )
-    SELECT oid, relkind FROM family JOIN pg_class USING (oid) ORDER BY oid
+    SELECT c.oid, coalesce(attachment, relfilenode::text), relkind,
+           (relkind = 'p' OR amname = 'heap') AND (c.oid <> %(oid)s OR has_table_privilege(c.oid, 'SELECT')),
+           ARRAY(SELECT extname::text FROM pg_extension WHERE c.oid = %(oid)s AND extname = ANY(%(extensions)s))
+    FROM family JOIN pg_class c USING (oid) LEFT JOIN pg_am am ON am.oid = relam ORDER BY c.oid <> %(oid)s, 1, 2
 """
+# These keep a table's rows on other servers, or compressed, where xmin says nothing.
+_STORED_ELSEWHERE = {
+    "citus": "SELECT true FROM pg_catalog.pg_dist_partition WHERE logicalrelid = %(oid)s::oid",
+    "timescaledb": """SELECT true FROM timescaledb_information.hypertables
+                      WHERE hypertable_schema = %(schema)s AND hypertable_name = %(name)s""",
+}
 _COLUMNS = """
-    SELECT attname, attnum, attnotnull, atttypid, atttypmod FROM pg_attribute
+    SELECT attname, attnum, attnotnull, attgenerated = 'v', coalesce(collisdeterministic, true), atttypid, atttypmod
+    FROM pg_attribute LEFT JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS k (attnum, position)
@@ -35,8 +48,8 @@ _UNIQUE = f"""
 # A foreign key may stand on the partitions alone.
 _FOREIGN_KEYS = f"""
     SELECT DISTINCT {_NAMES.format(numbers="conkey", table="conrelid")}, confrelid,
-                    {_NAMES.format(numbers="confkey", table="confrelid")}
-    FROM pg_constraint WHERE contype = 'f' AND conrelid = ANY(%s::oid[]) ORDER BY 1, 2, 3
+                    {_NAMES.format(numbers="confkey", table="confrelid")}, to_jsonb(c) @> '{{"conperiod": true}}'
+    FROM pg_constraint c WHERE contype = 'f' AND conrelid = ANY(%s::oid[]) ORDER BY 1, 2, 3
 """
 
 
@@ -45,7 +58,15 @@ class SourceColumn:
     name: str
     position: int
     not_null: bool
+    is_virtual: bool  # worked out when it is read
+    has_exact_collation: bool
     type: SourceType
+
+    @property
+    def is_compared_exactly(self) -> bool:
+        """Whether equal values are spelled alike."""
+        is_exact_kind = self.type.is_integer or self.type.kind in (Kind.UUID, Kind.TEXT)
+        return is_exact_kind and self.has_exact_collation and not self.type.needs_cast
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,7 @@ class ForeignKey:
     columns: list[str]
     parent_oid: int
     parent_columns: list[str]
+    is_temporal: bool
 
 
 @dataclass(frozen=True)
@@ -60,8 +82,9 @@ class Relation:
     oid: int
     schema: str
     name: str
-    has_transaction_ids: bool  # false for a view or a foreign table
-    family: list[int]  # itself, and its partitions or heirs
+    is_derived: bool  # a view or a foreign table
+    has_transaction_ids: bool  # its rows are in this server's heap, and the role may read their xmin
+    family: dict[int, str]  # itself, and its partitions or heirs, each with a mark that changes when it is replaced
     columns: dict[str, SourceColumn]
     primary_key: list[str]
     unique_keys: list[list[str]]
@@ -111,19 +134,26 @@ def find_relation(source: Database, name_parts: Sequence[str]) -> Relation:
 
 
 def describe(source: Database, oid: int, schema: str, name: str) -> Relation:
-    family = dict(source.rows(_FAMILY, [oid]))
+    names = {"oid": oid, "schema": schema, "name": name, "extensions": list(_STORED_ELSEWHERE)}
+    members = source.rows(_FAMILY, names)
+    family, (_, _, kind, _, extensions) = {member: mark for member, mark, *_ in members}, members[0]
+    is_elsewhere = any(source.value(_STORED_ELSEWHERE[extension], names) for extension in extensions)
     columns = source.rows(_COLUMNS, [oid])
-    types = resolve_types(source, [row[3] for row in columns], [row[4] for row in columns])
+    types = resolve_types(source, [row[-2] for row in columns], [row[-1] for row in columns])
     unique = source.rows(_UNIQUE, [oid])
     # An index covers a table's partitions, but not tables that inherit from it.
-    indexes_cover_all = family[oid] == "p" or len(family) == 1
+    indexes_cover_all = kind == "p" or len(family) == 1
     return Relation(
         oid=oid,
         schema=schema,
         name=name,
-        has_transaction_ids=not {"v", "f"} & set(family.values()),
-        family=list(family),
-        columns={row[0]: SourceColumn(row[0], row[1], row[2], type) for row, type in zip(columns, types, strict=True)},
+        is_derived=kind in ("v", "f"),
+        has_transaction_ids=all(in_heap for _, _, _, in_heap, _ in members) and not is_elsewhere,
+        family=family,
+        columns={
+            column: SourceColumn(column, position, not_null, is_virtual, is_exact, type)
+            for (column, position, not_null, is_virtual, is_exact, _, _), type in zip(columns, types, strict=True)
+        },
         primary_key=next((names for primary, names in unique if primary), []),
         unique_keys=[names for _, names in unique if indexes_cover_all],
         foreign_keys=[ForeignKey(*row) for row in source.rows(_FOREIGN_KEYS, [list(family)])],

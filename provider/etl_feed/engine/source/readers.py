@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from functools import partial
@@ -81,7 +81,9 @@ def start_readers(
         yield readers
 
 
-def read_in_order(source: Database, readers: list[Reader], work: Iterable[tuple[T, str]]) -> Iterator[tuple[T, Read]]:
+def read_in_order(
+    source: Database, readers: Sequence[Reader], work: Iterable[tuple[T, str]]
+) -> Iterator[tuple[T, Read]]:
     """Each item with the way to read its COPY statement, which must be called before the next item is taken."""
     if not readers:
         yield from ((item, partial(source.copy_out, statement)) for item, statement in work)

@@ -71,7 +71,7 @@ def _sample(source: Database, relation: Relation, scope: str | None, column: str
     name, kind = identifier(column), relation.columns[column].type.kind
     select, pools = f"SELECT {name} FROM {relation.sql}", []
     if relation.has_transaction_ids:
-        percent = source.value(_SHARE_OF_PAGES, [relation.family])
+        percent = source.value(_SHARE_OF_PAGES, [list(relation.family)])
         pools.append(f"{select} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0) WHERE {name} IS NOT NULL")
     if scope or not pools:
         pools.append(f"{select} WHERE {scope or 'true'} AND {name} IS NOT NULL LIMIT {_VALUES}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etl_feed.engine.database import TYPMOD_HEADER, Database
-from etl_feed.engine.model.columns import Column, Kind
+from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
 
 _KINDS = {
     "bool": Kind.BOOLEAN,
@@ -41,7 +41,8 @@ _RESOLVE = r"""
     SELECT DISTINCT ON (position) typname, format_type(oid, typmod), typmod, is_array,
            typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
                AND typname !~ '^(reg|pg_|name$|char$|aclitem$)',
-           (SELECT jsonb_object_agg(e.oid::text, enumlabel) FROM pg_enum e WHERE enumtypid = chain.oid)
+           (SELECT jsonb_object_agg(e.oid::text, enumlabel) FROM pg_enum e WHERE enumtypid = chain.oid),
+           typname !~ '^(reg|money$|aclitem$)' AND (typtype IN ('b', 'e') OR typnamespace = 'pg_catalog'::regnamespace)
     FROM chain JOIN pg_type USING (oid)
     ORDER BY position, depth DESC
 """
@@ -53,9 +54,14 @@ class SourceType:
     pg_type: str
     needs_cast: bool
     enum_labels: dict[str, str]
+    has_stable_text: bool  # false if names or settings shape it, or other types that may change
     length: int | None = None
     precision: int | None = None
     scale: int | None = None
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in INTEGER_KINDS
 
     def column(self, name: str, *, is_key: bool, declared_type: str | None) -> Column:
         return Column(name, self.kind, self.pg_type, self.length, self.precision, self.scale, is_key, declared_type)
@@ -69,7 +75,7 @@ def resolve_types(source: Database, oids: Sequence[int], typmods: Sequence[int])
 
 
 def _source_type(
-    name: str, spelled: str, typmod: int, is_array: bool, portable: bool, labels: dict[str, str] | None
+    name: str, spelled: str, typmod: int, is_array: bool, portable: bool, labels: dict[str, str] | None, stable: bool
 ) -> SourceType:
     labels = labels or {}
     needs_cast = not portable or name == "money"  # money prints by the server's locale
@@ -77,14 +83,14 @@ def _source_type(
         name = spelled = "numeric" if name == "money" else "text"
         typmod = -1
     if is_array:
-        return SourceType(Kind.ARRAY, f"{spelled}[]", needs_cast, labels)
+        return SourceType(Kind.ARRAY, f"{spelled}[]", needs_cast, labels, stable)
     kind = _KINDS.get(name, Kind.OTHER)
     size = typmod - TYPMOD_HEADER
     if kind == Kind.TEXT and size > 0:
-        return SourceType(kind, spelled, needs_cast, labels, length=size)
+        return SourceType(kind, spelled, needs_cast, labels, stable, length=size)
     if kind == Kind.DECIMAL and size > 0:
         precision, scale = size >> 16, size & 0xFFFF
         if scale <= precision:
-            return SourceType(kind, spelled, needs_cast, labels, precision=precision, scale=scale)
+            return SourceType(kind, spelled, needs_cast, labels, stable, precision=precision, scale=scale)
         spelled = "numeric"  # a negative or oversized scale, which only Postgres 15 and later know
-    return SourceType(kind, spelled, needs_cast, labels)
+    return SourceType(kind, spelled, needs_cast, labels, stable)

@@ -39,7 +39,7 @@ def follow_drift(
         f"The key column {column.name} of {table.name} was {was} and is now {column.pg_type}, so the receiver could "
         f"take its old rows for others. Cast it back under `expressions`, or give the table a new `target`."
         for column in wanted.key
-        if _spelling(was := shape.key_types.get(column.name, column.pg_type)) != _spelling(column.pg_type)
+        if spelling(was := shape.key_types.get(column.name, column.pg_type)) != spelling(column.pg_type)
     ]
     left_out = new if feed.on_schema_change != "add" else []
     problems += [_secret(table, *found) for found in find_secrets([n for n in new if n not in left_out]).items()]
@@ -82,7 +82,7 @@ def follow_drift(
     return Target(wanted.name, tuple(columns), tuple(added), tuple(widened)), new_shape
 
 
-def _spelling(pg_type: str) -> str:
+def spelling(pg_type: str) -> str:
     """The same for types that print a value alike."""
     if pg_type in ("smallint", "integer", "bigint"):
         return "numeric(0)"
@@ -97,11 +97,11 @@ def _refusals(
         change = (
             f"The key of {table.name} was ({', '.join(shape.key) or 'none'}) and is now ({', '.join(key) or 'none'})"
         )
-        undo = "Set `key` to the old columns" if shape.key else "Go back to `append_only`"
+        undo = "Set `key` to the old columns" if shape.key else "Set `append_only`"
         way_out = f"{undo}, or give the table a new `target`."
         if feed.script_creates_tables:
             problems.append(f"{change}, but the receiver's table has the old one. {way_out}")
-        elif table.deletes == "mirror":
+        elif shape.key and feed.deletes_from(table):
             problems.append(
                 f"{change}, so rows deleted since the last run would stay at the receiver. {way_out} "
                 "Or have the tenant empty its table and change its key, and run once with `deletes: ignore`."

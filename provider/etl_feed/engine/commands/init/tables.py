@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from etl_feed.engine.commands.init.ownership import Scope
-from etl_feed.engine.export.plan import can_be_mirrored
 from etl_feed.engine.model.columns import Kind
 from etl_feed.engine.model.secret_names import words
 from etl_feed.engine.model.sqltext import identifier
@@ -54,21 +53,15 @@ def propose_table(
     return table
 
 
-ABOUT_DELETES = (
-    "`deletes: mirror` sends deletes, by comparing all keys in every run. A large table that never loses a row, and "
-    "whose `where` reads no other table, is quicker without it."
-)
-
-
 def _key_settings(table: ProposedTable, relation: Relation, key: list[str]) -> None:
     """How the receiver follows rows that change or go."""
     if not key:
-        table.settings["append_only"] = True
-        table.remarks.append("It has no key, so a changed row arrives as a new one. If you can, name a `key` instead.")
+        table.remarks.append(
+            "It has no key, so it is replaced whole when a row changes or goes. Name a `key` if you can; "
+            "for a log that only gains rows, set `append_only: true`."
+        )
     elif key != relation.primary_key:
         table.settings["key"] = key
-    if key and all(can_be_mirrored(relation.columns[name].type.pg_type) for name in key):
-        table.settings["deletes"] = "mirror"
 
 
 def _update_stamp(relation: Relation) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from etl_feed.engine.commands.init.proposal import Proposal
-from etl_feed.engine.commands.init.tables import ABOUT_DELETES, ProposedTable
+from etl_feed.engine.commands.init.tables import ProposedTable
 
 _TEMPLATE = """\
 # Read this through, then try it with `airflow etl-feed check` and `airflow etl-feed run --dry-run`.
@@ -29,7 +29,6 @@ zip: true
 {tenant_column}
 
 # A table's key is its primary key. Its `cursor` serves runs with dates; changes are found without it.
-{about_deletes}
 tables:
 {tables}
 
@@ -63,7 +62,6 @@ def feed_file_text(
         export_location=_scalar(str(export_location)),
         db_type=db_type,
         tenant_column=f"tenant_column: {_scalar(column)}" if column else "# tenant_column: tenant_id",
-        about_deletes="\n".join(_comment(ABOUT_DELETES)),
         tables="\n".join(tables),
         tenants="\n".join(f"  - {{{tenant}, local_only: true}}" for tenant in tenants or ["id: main"]),
     )

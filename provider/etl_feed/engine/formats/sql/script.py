@@ -59,6 +59,9 @@ class ScriptWriter(Writer, Generic[FormatT]):
         self.title = re.sub(r"[^\w ,.:()\[\]+=-]", "?", title, flags=re.ASCII)
         self.write(f"-- {self.title}.\n-- Load with: {self.command()}\n", *self.opening(targets))
 
+    def clear(self, target: Target) -> None:
+        self.write(self.statement(f"DELETE FROM {self.name(target.name)}"))
+
     def end(self) -> None:
         self.write(self.statement("COMMIT"))
 

@@ -103,6 +103,9 @@ class StatementWriter(ScriptWriter[Dialect]):
     def changes(self, target: Target, assignment: str) -> str:
         return self.listed(assignment.format(self.name(c.name)) for c in target.columns if not c.is_key)
 
+    def clear(self, target: Target) -> None:
+        self.write(self.step_of(f"DELETE FROM {self.name(target.name)}"))
+
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         shape = self.upsert(target) if target.key else self.insert(target)
         return self._sink(shape, self.max_rows, partial(self.long_row, target, shape))

@@ -1,1 +1,0 @@
-"""The built-in export: which rows go, and writing them."""

@@ -1,0 +1,135 @@
+"""The built-in export: compare the snapshot with the record, write the difference, and store the journal."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from etl_feed.engine.database import Database
+from etl_feed.engine.formats import format_for
+from etl_feed.engine.ledger import record, rejects
+from etl_feed.engine.model.records import Export, Shape, SourceState, StoredFile
+from etl_feed.engine.parcel.archive import packed_output
+from etl_feed.engine.parcel.files import NewFile, host_name
+from etl_feed.engine.run.guards import remember_contents
+from etl_feed.engine.run.surveying import survey_for
+from etl_feed.engine.run.table_audit import TableAudit
+from etl_feed.engine.run.window import Window
+from etl_feed.engine.run.work import Work
+from etl_feed.engine.run.writing import write_file
+from etl_feed.engine.source.readers import start_readers
+from etl_feed.engine.sync.batches import Checkpoint, Keeping
+from etl_feed.engine.sync.buckets import Scratch
+from etl_feed.engine.sync.limits import check_max_rejects
+from etl_feed.engine.sync.survey import Survey
+from etl_feed.engine.sync.table import Difference
+
+
+def export(work: Work) -> Export:
+    feed, session, window = work.feed, work.session, Window.of(work.session.run)
+    stream_id, audit = session.run.stream_id, TableAudit(work)
+    checkpoint = Checkpoint.model_validate(record.stored_checkpoint(session.ledger, stream_id) or {})
+    folder = work.folders.fresh_work_folder(keep=checkpoint.paths)
+    new_file = partial(work.folders.work_file, "batches")
+    keeping = Keeping(checkpoint, new_file, partial(_store_checkpoint, work), audit.batch, work.log.info)
+    # With several readers, the first connection only holds the snapshot and plans.
+    with work.source(feed.parallelism + (feed.parallelism > 1)) as (source, connections), Scratch(folder) as scratch:
+        keywords = work.connections.postgres(feed.source_conn_id) if connections > 1 else {}
+        timeouts = (feed.lock_timeout, feed.query_timeout)
+        survey = replace(
+            survey_for(work, window, source, session.ledger, stream_id, scratch, keeping),
+            start_readers=partial(
+                start_readers, connections - 1, source, keywords, timeouts, folder, work.cancellation
+            ),
+            working_on=audit.table,
+            progress=audit.progress if work.progress else None,
+        )
+        with survey.snapshot() as (snapshot, tables):
+            window = replace(window, end=window.end or snapshot.taken_at)
+            work.log.info(f"Window: {window}")
+            remember_contents(work, {table.plan.name: table.plan.shape for table in tables})
+            file, tables = _write(work, survey, tables, window, audit)
+            # A file for another kind of database cannot be loaded into the tenant's own.
+            recorded = [] if feed.format_overridden else tables
+            heads = {table.plan.name: table.head() for table in recorded}
+        _quote_notices(work, source)
+        _store_journal(work, recorded)
+    work.folders.remove_work_folder()
+    return Export(
+        file=file,
+        zipped=_is_zipped(work),
+        host=host_name(),
+        tables=[table.count for table in tables],
+        window_end=window.end,
+        next_start=min(snapshot.taken_at, window.end or snapshot.taken_at)
+        if window.moves_watermark
+        else snapshot.taken_at,
+        state=SourceState(
+            recorded=True, tenant_value=feed.value, file_format=survey.file_format.name, timezone=feed.timezone
+        ),
+        position=snapshot.position,
+        heads=heads,
+        is_stray=feed.dialect_overridden,
+        shapes=_next_shapes(work, window, tables),
+        settles_rejects=not feed.dialect_overridden,
+    )
+
+
+def _is_zipped(work: Work) -> bool:
+    return work.feed.zip or format_for(work.feed).has_members
+
+
+def _write(
+    work: Work, survey: Survey, tables: list[Difference], window: Window, audit: TableAudit
+) -> tuple[StoredFile | None, list[Difference]]:
+    feed, name, is_zipped = work.feed, work.file_name(), _is_zipped(work)
+    if is_known := all(table.progress != "unread" for table in tables):
+        _record_rejects(work, tables)
+    with NewFile(work.folders.work_file("export")) as file:
+        with packed_output(file, name if is_zipped else None) as output:
+            tables = write_file(survey, tables, output, f"Feed {feed.feed}, tenant {feed.tenant}: {window}", audit)
+        if not is_known:
+            _record_rejects(work, tables)
+        counts = [table.count for table in tables]
+        if not feed.send_empty and not any(count.rows or count.deleted or count.replaced for count in counts):
+            return None, tables
+        work.session.update()  # a run that was taken over leaves no file
+        return file.keep_as(work.folders.file(name, zipped=is_zipped)), tables
+
+
+def _record_rejects(work: Work, tables: Sequence[Difference]) -> None:
+    """Before the limit is checked, so that the view lists what stopped the run."""
+    new = [each for table in tables for each in set(table.rejects).difference(table.comparer.open_rejects)]
+    mended = [each for table in tables for each in table.mended()]
+    with work.session.fenced() as ledger:
+        rejects.record_rejects(ledger, work.session.run, new, mended)
+    check_max_rejects(work.feed, tables)
+
+
+def _quote_notices(work: Work, source: Database) -> None:
+    for notice in source.take_notices():
+        work.log.quote("source", notice)
+
+
+def _store_checkpoint(work: Work, checkpoint: Checkpoint) -> None:
+    with work.session.fenced() as ledger:
+        record.store_checkpoint(ledger, work.session.run.stream_id, checkpoint.model_dump_json())
+
+
+def _store_journal(work: Work, tables: Sequence[Difference]) -> None:
+    run = work.session.run
+    with tempfile.TemporaryFile(dir=work.folders.work_file("journal").parent) as packed:
+        record.pack_journal(packed, run, ((table.plan.name, chunk) for table in tables for chunk in table.chunks()))
+        with work.session.fenced() as ledger:
+            record.store_journal(ledger, run, packed)
+            record.store_checkpoint(ledger, run.stream_id, None)
+
+
+def _next_shapes(work: Work, window: Window, tables: Sequence[Difference]) -> dict[str, Shape]:
+    feed = work.feed
+    if feed.dialect_overridden:
+        return {}
+    # After a rewind the tenant starts at the next usual file, so that one must still add and widen columns.
+    is_usual = not (window.kind == "backfill" or feed.dates_overridden or feed.incremental_overridden)
+    changes = {"rewound": False} if is_usual else {}
+    return {table.plan.name: table.plan.shape.model_copy(update=changes) for table in tables}

@@ -1,0 +1,183 @@
+"""Matching the feed's tables with the source's catalog, the format, and the tables that the receiver has."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from etl_feed.engine.database import Database, DatabaseError
+from etl_feed.engine.feed import Table, TenantFeed
+from etl_feed.engine.formats.base import Format
+from etl_feed.engine.model.columns import Kind, Target
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError, raise_all
+from etl_feed.engine.model.records import Shape
+from etl_feed.engine.model.sqltext import all_of, identifier, literal
+from etl_feed.engine.source import links
+from etl_feed.engine.source.catalog import SourceColumn, find_relation, match_name, suggestion
+from etl_feed.engine.source.plan import TablePlan
+from etl_feed.engine.source.secret_columns import secret_columns
+from etl_feed.engine.source.snapshot import lock_waits_explained
+from etl_feed.engine.source.types import SourceType, resolve_types
+from etl_feed.engine.sync.drift import follow_drift
+
+_TIME_KINDS = (Kind.TIMESTAMPTZ, Kind.TIMESTAMP, Kind.DATE)
+
+
+@dataclass(frozen=True)
+class FeedPlan:
+    tables: list[TablePlan]  # parents first
+    cycles: list[list[str]]
+
+
+def plan_tables(
+    source: Database, feed: TenantFeed, file_format: Format, shapes: Mapping[str, Shape], *, in_snapshot: bool = False
+) -> FeedPlan:
+    plans, problems = [], []
+    with lock_waits_explained(source) if not in_snapshot else source.transaction():
+        for table in feed.tables:
+            try:
+                plans.append(TablePlanner(source, feed, file_format, table).plan(shapes.get(table.target)))
+            except PermanentError as problem:
+                if in_snapshot:  # a failed query has ended the transaction
+                    raise
+                problems.append(problem)
+    by_name = {plan.table.name: plan for plan in reversed(plans)}
+    for plan in plans:
+        plan.links = links.catalog_links(plan, plans)
+        for reference in plan.table.references:
+            try:
+                if reference.table in by_name:
+                    plan.links.append(links.declared_link(plan, reference, by_name[reference.table]))
+            except PermanentError as problem:
+                problems.append(problem)
+    raise_all(problems)
+    return FeedPlan(*links.parents_first(plans))
+
+
+class TablePlanner:
+    """Finds all that is wrong with one table before giving up on it."""
+
+    def __init__(self, source: Database, feed: TenantFeed, file_format: Format, table: Table) -> None:
+        self._source, self._feed, self._format, self._table = source, feed, file_format, table
+        self._relation = find_relation(source, table.name_parts)
+        self._problems: list[EtlFeedError] = []
+
+    def plan(self, shape: Shape | None) -> TablePlan:
+        table, relation = self._table, self._relation
+        once_sent = {name for types in shape.types.values() for name in types} if shape else set()
+        expressions = {match_name(name, relation.columns) or name: sql for name, sql in table.expressions.items()}
+        available = [*relation.columns, *(name for name in expressions if name not in relation.columns)]
+        excluded = self._names("exclude", table.exclude, {*available, *once_sent})
+        listed = self._names("columns", table.columns or [], available)
+        names = [name for name in dict.fromkeys([*(listed or available), *expressions]) if name not in excluded]
+        key = self._key(names, available)
+        declared = {
+            found: declared_type
+            for name, declared_type in table.types_for(self._feed.tenant, self._format.name).items()
+            for found in self._names("target_types", [name], {*available, *once_sent})
+        }
+        ignored = self._names("ignore_changes", table.ignore_changes, available)
+        cursor, (tenant_column, scope) = self._cursor(), self._scope()
+        if "." in table.target and table.target != table.name_parts[-1] and self._feed.format == "sql":
+            self._problem("has a dot in its `target`, which names no schema: tables go into the login's default one.")
+        raise_all(self._problems)
+
+        raw = {name: f"(\n{expressions[name]}\n)" if name in expressions else identifier(name) for name in names}
+        types = self._types(raw, expressions, scope)
+        wanted = Target(
+            table.target,
+            tuple(types[name].column(name, is_key=name in key, declared_type=declared.get(name)) for name in names),
+        )
+        raise_all(PermanentError(f"Table {table.name}: {problem}") for problem in self._format.problems(wanted))
+        target, new_shape = follow_drift(
+            self._feed,
+            table,
+            self._format,
+            wanted=wanted,
+            source_columns=list(relation.columns),
+            asked_for={*listed, *expressions, *key},
+            ruled_out={*excluded, *(once_sent - set(listed) if listed else ())},
+            shape=shape,
+            find_secrets=lambda new: secret_columns(self._source, relation, new, scope=scope),
+        )
+        sent = [column.name for column in target.columns]
+        return TablePlan(
+            table=table,
+            relation=relation,
+            target=target,
+            shape=new_shape,
+            values={name: types[name].value(raw[name]) for name in sent},
+            types={name: types[name] for name in sent},
+            expressions=expressions,
+            ignored=ignored,
+            scope=scope,
+            cursor=cursor,
+            key_is_unique=not set(key) & set(expressions)
+            and any(set(unique) <= {*key, tenant_column} for unique in relation.unique_keys),
+            on_orphan=table.on_orphan or self._feed.on_orphan,
+            tenant_column=tenant_column,
+            deletes=self._feed.deletes_from(table),
+            full_check_every=table.full_check_every or self._feed.full_check_every,
+        )
+
+    def _problem(self, text: str) -> None:
+        self._problems.append(PermanentError(f"Table {self._table.name} {text}"))
+
+    def _names(self, setting: str, written: Iterable[str], available: Collection[str]) -> list[str]:
+        found = []
+        for name in written:
+            if match := match_name(name, available):
+                found.append(match)
+            else:
+                hint = suggestion(name, available) or f" It has {', '.join(self._relation.columns)}."
+                self._problem(f"has no column {name}, which `{setting}` names.{hint}")
+        return found
+
+    def _key(self, names: list[str], available: list[str]) -> list[str]:
+        if self._table.append_only:
+            return []
+        key = self._names("key", self._table.key or self._relation.primary_key, available)
+        for name in key:
+            if name not in names:
+                self._problem(f"leaves out its key column {name}. Send it, or name another `key`.")
+        return key
+
+    def _cursor(self) -> SourceColumn | None:
+        for name in self._names("cursor", filter(None, [self._table.cursor]), self._relation.columns):
+            column = self._relation.columns[name]
+            if column.type.kind in _TIME_KINDS:
+                return column
+            if self._table.max_lateness is not None:
+                self._problem(f"has max_lateness, so its cursor must be a timestamp; {name} is {column.type.pg_type}.")
+        return None
+
+    def _scope(self) -> tuple[str | None, str]:
+        table, feed = self._table, self._feed
+        value = literal(feed.value)
+        where = table.where_for(value)
+        tests = [f"\n{where}\n"] if where else []
+        column = None if table.shared else match_name(feed.tenant_column or "", self._relation.columns)
+        if column:
+            tests.append(f"{identifier(column)} = {value}")
+        elif feed.tenant_column and not table.shared and not table.names_tenant:
+            self._problem(
+                f"has no column {feed.tenant_column}, so every tenant would get all its rows. "
+                "Use :tenant in its `where`, or set `shared: true`."
+            )
+        return column, all_of(*tests)
+
+    def _types(self, raw: dict[str, str], expressions: Collection[str], scope: str) -> dict[str, SourceType]:
+        """Also has Postgres check the feed's own SQL, and the rights on all that it reads."""
+        try:
+            results = self._source.result_types(
+                f"SELECT {', '.join(raw.values())} FROM {self._relation.sql} WHERE {scope}"
+            )
+        except DatabaseError as error:
+            if not isinstance(error, PermanentError):
+                raise
+            way_out = "Check its `where` and `expressions`, the tenant's `value`, and the role's rights."
+            if "row-level security" in error.reason:
+                way_out = "A policy could hide rows unnoticed: give the role BYPASSRLS, or export a view."
+            raise PermanentError(f"Table {self._table.name} cannot be read: {error.reason}. {way_out}") from None
+        derived = {name: result for name, result in zip(raw, results, strict=True) if name in expressions}
+        resolved = resolve_types(self._source, *zip(*derived.values(), strict=True)) if derived else []
+        types = {name: column.type for name, column in self._relation.columns.items()}
+        return types | dict(zip(derived, resolved, strict=True))
