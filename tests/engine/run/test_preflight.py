@@ -19,11 +19,6 @@ def test_every_problem_is_listed_at_once_and_is_in_the_ledger(rig, tmp_path):
     rig.configure(
         *("expenses", "secret", {"name": "heap", "shared": True, "key": "nothing"}),
         {"name": "expense", "cursor": "notes"},
-            "expenses",
-            "secret",
-            {"name": "heap", "shared": True, "key": "nothing"},
-            {"name": "expense", "cursor": "notes"},
-        ),
         {"name": "odd", "where": "id = :tenant AND nope"},
         tenant_column="tenant_id",
         export_location=tmp_path / "unmounted",
