@@ -16,10 +16,11 @@ help: ## List these targets
 
 install: $(INSTALLED) ## Install the package and its tools into .venv
 
-lint: $(INSTALLED) ## Check style, format and types
+lint: $(INSTALLED) ## Check style, format, types and imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 test: lint ## Lint, and run the tests that are not marked heavy
 	$(PYTEST) -m "not heavy"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from etl_feed.engine.commands.prune import prune
 from etl_feed.engine.feed import Feed, parse_overrides
-from etl_feed.engine.ledger import open_ledger
 from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.run.pipeline import Pipeline
@@ -90,9 +89,7 @@ class Rig:
         return result
 
     def prune_all(self):
-        access = self.access()
-        with open_ledger(access.connections, "ledger") as ledger:
-            return prune(ledger, access.feed, timedelta(0))
+        return prune(self.access(), timedelta(0))
 
     def on_server(self):
         return sorted(path.name for path in self.inbox.iterdir())

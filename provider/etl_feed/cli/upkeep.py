@@ -1,7 +1,6 @@
 """`prune` and `migrate`."""
 
 from argparse import Namespace
-from datetime import timedelta
 
 from etl_feed.cli.console import Console, counted, size
 from etl_feed.cli.selection import parsed, select
@@ -11,7 +10,8 @@ from etl_feed.engine.commands import prune as pruning
 from etl_feed.engine.feed import load_feed
 from etl_feed.engine.feed.times import Pause
 from etl_feed.engine.ledger import open_ledger, schema
-from etl_feed.engine.model.errors import EtlFeedError, FeedError
+from etl_feed.engine.model.errors import FeedError
+from etl_feed.engine.run.retention import Pruned
 from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
 
@@ -24,7 +24,7 @@ def prune(args: Namespace, console: Console) -> bool:
 
     def task(access: Access, _: Progress) -> Result:
         age = access.feed.keep_for if older_than is None else older_than
-        pruned = pruning.Pruned() if age is None else _prune(access, age, dry_run=args.dry_run)
+        pruned = Pruned() if age is None else pruning.prune(access, age, dry_run=args.dry_run)
         what = f"{counted(pruned.runs, 'run')} and {counted(len(pruned.files), 'file')} ({size(pruned.size)})"
         message = f"{'Would remove' if args.dry_run else 'Removed'} {what}."
         details = {"runs": pruned.runs, "files": pruned.files, "bytes": pruned.size}
@@ -34,20 +34,6 @@ def prune(args: Namespace, console: Console) -> bool:
         return "\n  ".join(map(str, [result, *result.details.get("files", ())]))
 
     return conclude(feed.name, for_each(tenants, task, args, console, with_files if args.dry_run else str), console)
-
-
-def _prune(access: Access, age: timedelta, *, dry_run: bool) -> pruning.Pruned:
-    # Without its mount, the ledger would forget files that then stay for ever.
-    access.folders.nearest_existing()
-    with open_ledger(access.connections, access.feed.ledger_conn_id, migrated=not dry_run) as ledger:
-        if not ledger.value("SELECT to_regclass('etl_feed.run_now')"):  # a dry run does not even make the schema
-            return pruning.Pruned()
-        try:
-            return pruning.prune(ledger, access.feed, age, dry_run=dry_run)
-        except OSError as error:
-            raise EtlFeedError(
-                f"Cannot remove {error.filename}: {error.strerror}. Check its folder's rights."
-            ) from None
 
 
 def migrate(args: Namespace, console: Console) -> bool:

@@ -40,9 +40,9 @@ def export_folder(feed: TenantFeed) -> Datasets:
 
 
 def destination(feed: TenantFeed) -> Datasets:
-    """Named as the SFTP provider names remote paths."""
+    from etl_feed.engine.model.cancellation import Cancellation
+    from etl_feed.engine.run.work import Access
     from etl_feed.hooks import AirflowConnections
 
-    if not (feed.sftp_conn_id and feed.remote_dir):
-        return export_folder(feed)
-    return [(f"file://{AirflowConnections().server(feed.sftp_conn_id).address}", feed.remote_dir)]
+    destinations = Access(feed, AirflowConnections(), Cancellation()).destinations()
+    return [dataset for each in destinations if (dataset := each.dataset())] or export_folder(feed)

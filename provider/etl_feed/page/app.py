@@ -10,7 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
-from etl_feed.engine.commands.status import assess, summarise
+from etl_feed.engine.commands.status import assess
+from etl_feed.engine.ledger.summaries import summarise
 from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.page.discovery import broken_feeds, watched_by
 from etl_feed.page.ledgers import reading

@@ -5,7 +5,8 @@ import shlex
 from dataclasses import dataclass
 
 from etl_feed.engine.commands.repairs import Repair
-from etl_feed.engine.commands.status import Expected, Health, RunSummary, command_for, repair_of
+from etl_feed.engine.commands.status import Expected, Health, command_for, repair_of
+from etl_feed.engine.ledger.summaries import RunSummary
 
 PROBLEMS = ("ERROR", "HANGS", "LATE")
 STATES = (*PROBLEMS, "RUNNING", "OK")  # in the order shown

@@ -11,17 +11,15 @@ from typing import IO
 from etl_feed.engine.database import BLOCK_SIZE, Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.ledger.deliveries import Delivery
-from etl_feed.engine.ledger.runs import Run, find_runs, find_stream, get_run
+from etl_feed.engine.ledger.runs import Run, find_stream, get_run, newest_export
 from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import PermanentError, raise_all
 from etl_feed.engine.model.records import StoredFile
 from etl_feed.engine.parcel.files import host_name, locate, open_private
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.guards import Withheld, why_kept_back
 from etl_feed.engine.run.work import Access
-
-_NEWEST_EXPORT = "stream_id = %s AND export -> 'file' <> 'null' ORDER BY etl_started_at DESC, id DESC LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def download(ledger: Database, access: Access, sequence: int | None, folder: Pat
 
 def _numbered(ledger: Database, stream_id: int | None, feed: TenantFeed, sequence: int) -> Delivery:
     """Only a file that passed its scan gets a sequence."""
-    for delivery in deliveries.find_deliveries(ledger, stream_id, "sequence = %s", sequence):
+    if delivery := deliveries.numbered(ledger, stream_id, sequence):
         if delivery.state == "possibly_received":
             raise PermanentError(f"The file of sequence {sequence} was lost. The delivery after it covers its rows.")
         return delivery
@@ -76,8 +74,8 @@ def _numbered(ledger: Database, stream_id: int | None, feed: TenantFeed, sequenc
 
 
 def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[Run, StoredFile, Delivery | None]:
-    for run in find_runs(ledger, _NEWEST_EXPORT, stream_id):
-        for delivery in deliveries.find_deliveries(ledger, stream_id, "run_id = %s ORDER BY sequence DESC", run.id):
+    if run := newest_export(ledger, stream_id):
+        for delivery in reversed(deliveries.of_run(ledger, run)):
             if delivery.state != "possibly_received":
                 return run, delivery.file, delivery
         return run, _undelivered(run, feed), None

@@ -1,6 +1,5 @@
 """Looking without changing anything: `check` and `run --dry-run`."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,12 +11,10 @@ from etl_feed.engine.ledger.runs import ensure_stream
 from etl_feed.engine.ledger.schema import migrate
 from etl_feed.engine.ledger.shapes import shapes
 from etl_feed.engine.ledger.watermarks import active_watermark
-from etl_feed.engine.model.connections import Presence
 from etl_feed.engine.model.errors import ACCEPT, EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import TableCount
 from etl_feed.engine.run.guards import slips, unaccepted_value
 from etl_feed.engine.run.preflight import Findings, examine
-from etl_feed.engine.run.publishing import temporary_name
 from etl_feed.engine.run.window import Window, choose_window
 from etl_feed.engine.run.work import Access
 from etl_feed.engine.source.snapshot import position_of, source_surprise
@@ -41,10 +38,9 @@ def check(access: Access) -> Findings:
             access.mailer().check()
         except EtlFeedError as problem:
             findings.warnings.append(f"Logs and alerts cannot be mailed: {problem}")
-    # Not where the server collects whatever is written.
-    if feed.sftp_conn_id and feed.upload == "rename" and not findings.problems:
+    for destination in () if findings.problems else access.destinations():
         try:
-            _try_delivering(access, findings.warnings)
+            findings.warnings += destination.rehearse()
         except EtlFeedError as problem:
             findings.problems.append(problem)
     return findings
@@ -67,18 +63,6 @@ def _has_no_rows(access: Access, findings: Findings) -> bool:
         return False
     with access.source() as (source, _):
         return not any(source.value(f"SELECT EXISTS ({plan.query([])})") for plan in own)
-
-
-def _try_delivering(access: Access, warnings: list[str]) -> None:
-    name, new_name = temporary_name(), temporary_name()
-    with access.remote_folder() as folder:
-        folder.upload(b"", name, hashlib.sha256().hexdigest(), lambda sent: None)
-        try:
-            folder.rename(name, new_name)
-            name = new_name
-        finally:
-            if folder.remove(name) == Presence.UNKNOWN:
-                warnings.append(f"The server would not remove the empty trial file {name}.")
 
 
 def _preflight(access: Access) -> Findings:

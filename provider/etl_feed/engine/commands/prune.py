@@ -1,57 +1,23 @@
-"""Removing old files and ledger rows, but none that a watermark or an unfinished delivery needs."""
+"""`prune`, which a run with `keep_for` also does by itself."""
 
-from dataclasses import dataclass, field
 from datetime import timedelta
-from pathlib import Path
 
-from etl_feed.engine.database import Database
-from etl_feed.engine.feed import TenantFeed
-from etl_feed.engine.ledger.pruning import checksums_under_name, forget_run, spent_runs
-from etl_feed.engine.ledger.runs import Run, find_runs, find_stream, now
-from etl_feed.engine.ledger.watermarks import prune_watermarks
-from etl_feed.engine.model.records import StoredFile
-from etl_feed.engine.parcel.files import Folders, copies, was_replaced
+from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.ledger.schema import has_tables
+from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.engine.run.retention import Pruned, remove_old
+from etl_feed.engine.run.work import Access
 
 
-@dataclass
-class Pruned:
-    runs: int = 0
-    files: list[Path] = field(default_factory=list)
-    size: int = 0
-
-
-def prune(ledger: Database, feed: TenantFeed, older_than: timedelta, *, dry_run: bool = False) -> Pruned:
-    pruned = Pruned()
-    stream_id, before = find_stream(ledger, feed.feed, feed.tenant), now(ledger) - older_than
-    for run in (
-        run for run_id in spent_runs(ledger, stream_id, before) for run in find_runs(ledger, "id = %s", run_id)
-    ):
-        files = _files_of(ledger, run, feed)
-        size = sum(path.stat().st_size for path in files)
-        if dry_run or forget_run(ledger, run, before):
-            pruned.runs, pruned.size = pruned.runs + 1, pruned.size + size
-            pruned.files += files
-            for path in () if dry_run else files:
-                path.unlink(missing_ok=True)
-    if not dry_run:
-        prune_watermarks(ledger, stream_id, before)
-    return pruned
-
-
-def _files_of(ledger: Database, run: Run, feed: TenantFeed) -> list[Path]:
-    log = run.log_path or Folders(feed).log(run.started_at)
-    found = [path for path in log.parent.glob(f"{log.stem}*") if path.is_file()]
-    for file in filter(None, (run.export.file if run.export else None, run.parcel)):
-        found += _copies_of(ledger, run, file)
-    return [path for path in dict.fromkeys(found) if path.is_file()]
-
-
-def _copies_of(ledger: Database, run: Run, file: StoredFile) -> list[Path]:
-    """With a fixed to_file, the name may belong to another run by now, even of another feed or with the same bytes."""
-    others = checksums_under_name(ledger, run, file.path)
-    own = list(copies(file))[others.count(file.sha256) :][-1:] if others or was_replaced(file) else [file.path]
-    if file.path in own:
-        own.append(file.path.with_name(f"{file.name}.manifest.json"))
-        if file.name.endswith(".zip.pgp"):
-            own.append(file.path.with_suffix(""))
-    return own
+def prune(access: Access, older_than: timedelta, *, dry_run: bool = False) -> Pruned:
+    # Without its mount, the ledger would forget files that then stay for ever.
+    access.folders.nearest_existing()
+    with open_ledger(access.connections, access.feed.ledger_conn_id, migrated=not dry_run) as ledger:
+        if not has_tables(ledger):  # a dry run does not even make the schema
+            return Pruned()
+        try:
+            return remove_old(ledger, access.feed, older_than, dry_run=dry_run)
+        except OSError as error:
+            raise EtlFeedError(
+                f"Cannot remove {error.filename}: {error.strerror}. Check its folder's rights."
+            ) from None

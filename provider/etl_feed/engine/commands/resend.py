@@ -1,13 +1,11 @@
 """`resend`, which works under the claim like any run."""
 
+from etl_feed.engine.destinations.base import Destination
 from etl_feed.engine.ledger import deliveries, legs
-from etl_feed.engine.ledger.deliveries import Delivery
 from etl_feed.engine.ledger.requests import note_resend
 from etl_feed.engine.ledger.runs import get_run
-from etl_feed.engine.ledger.watermarks import (
-    forget_unsent,
-)
-from etl_feed.engine.model.connections import Presence
+from etl_feed.engine.ledger.watermarks import forget_unsent
+from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, PermanentError, raise_all
 from etl_feed.engine.parcel.files import is_intact
 from etl_feed.engine.run.apart import mix_ups
@@ -20,7 +18,7 @@ from etl_feed.engine.run.work import Work
 def resend(work: Work, first: int) -> str:
     """Send `first` through the latest again. If this is cut short, the next run finishes it before all else."""
     session, stream_id = work.session, work.session.run.stream_id
-    if not (work.feed.sftp_conn_id or work.feed.email_file):
+    if work.feed.local_only:
         raise PermanentError(
             f"Tenant {work.feed.tenant} is local_only, so there is nowhere to send to. Use `download`."
         )
@@ -30,7 +28,7 @@ def resend(work: Work, first: int) -> str:
         raise PermanentError(f"There is no sequence {first}: tenant {work.feed.tenant} {have}.")
     raise_all(mix_ups(work, session.ledger))
     settle(work)
-    known = deliveries.find_deliveries(session.ledger, stream_id, "sequence >= %s ORDER BY sequence", first)
+    known = deliveries.from_sequence(session.ledger, stream_id, first)
     wanted = [delivery for delivery in known if delivery.state == "delivered"]
     lost = {*range(first, latest + 1)} - {delivery.sequence for delivery in known}
     lost |= {delivery.sequence for delivery in wanted if not is_intact(delivery.file)}
@@ -46,7 +44,7 @@ def resend(work: Work, first: int) -> str:
     for delivery in wanted:
         if why := why_kept_back(work, session.ledger, get_run(session.ledger, delivery.run_id), delivery.file):
             raise Withheld(work.feed, delivery.file, why, was_delivered=True)
-    on_server = _still_on_server(work, wanted)
+    still_there = [_still_there(destination, wanted) for destination in work.destinations()]
     places, today = work.places(), work.contents()
     with session.fenced() as ledger:
         if reach_of(ledger, stream_id, today).deleted_from == 1:  # else the move is still to be acted on
@@ -57,7 +55,7 @@ def resend(work: Work, first: int) -> str:
         note_resend(ledger, session.run.id, [delivery.sequence for delivery in wanted])
     settle(work)
     span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
-    went = len(wanted) - (0 if work.feed.email_file else len(on_server))
+    went, on_server = len(wanted) - min(map(len, still_there)), max(still_there, key=len)
     some = "" if went == len(wanted) else f"the {went} missing file(s) of "
     sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
     left = f" Still on the server, and left as they are: {', '.join(on_server)}. To replace one, have it removed first."
@@ -70,17 +68,12 @@ def finish_resend(work: Work) -> str:
     return "The resend that this DAG run began earlier is complete. It is not repeated."
 
 
-def _still_on_server(work: Work, wanted: list[Delivery]) -> list[str]:
+def _still_there(destination: Destination, wanted: list[Delivery]) -> list[str]:
     """Looked at first: a resend that has begun holds up every later run until it can end."""
-    if not work.feed.sftp_conn_id:
-        return []
-    with work.remote_folder() as folder:
-        found = {delivery.file.name: (delivery, *folder.presence(delivery.file.name)) for delivery in wanted}
-    present = {
-        name: (delivery, size) for name, (delivery, presence, size) in found.items() if presence == Presence.PRESENT
-    }
-    for name, (delivery, size) in present.items():
-        if size not in (None, delivery.file.size):
+    sizes = {file.name: file.size for delivery in wanted for file in delivery.files}
+    present = destination.holds(list(sizes))
+    for name, size in present.items():
+        if size not in (None, sizes[name]):
             raise PermanentError(
                 f"Nothing was sent: the server has a {name} of another size, and no file is ever overwritten. "
                 "Have the tenant remove it."

@@ -31,8 +31,8 @@ def rewind(work: Work, wish: Rewind) -> str:
     _check(feed, wish, session.run.started_at)
     with session.fenced() as ledger:
         # The next file replaces whatever an interrupted resend still had to send.
-        for delivery in deliveries.find_deliveries(ledger, stream_id, "state = 'delivered' AND stage <> 'done'"):
-            if not targets:
+        for delivery in deliveries.unfinished(ledger, stream_id):
+            if delivery.state == "delivered" and not targets:
                 deliveries.advance(ledger, delivery, "done")
     settle(work)  # finishing a delivery in doubt later would move the watermark forward again
     with session.fenced() as ledger:

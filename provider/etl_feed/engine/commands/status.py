@@ -5,19 +5,20 @@ A *live* run is one with the feed's usual window. Backfills, runs with dates or 
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, Literal, Self
+from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
 from etl_feed.engine.commands.repairs import Repair
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Feed
-from etl_feed.engine.ledger.runs import REMEDY_JSON, Purpose, WindowKind, now
-from etl_feed.engine.model.errors import RUN_AGAIN, Remedy
+from etl_feed.engine.ledger.runs import WindowKind, now
+from etl_feed.engine.ledger.summaries import RunSummary, StreamSummary, summarise_streams
+from etl_feed.engine.model.errors import RUN_AGAIN
 from etl_feed.engine.run.window import choose_window
 
 State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE"]
@@ -54,29 +55,6 @@ class Expected:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSummary:
-    id: int
-    purpose: Purpose
-    kind: WindowKind | None  # none until its window is open
-    status: Literal["OK", "ERROR", "RUNNING", "HANGS"]
-    window_start: datetime | None
-    window_end: datetime | None
-    queued: bool
-    step: str
-    message: str
-    started_at: datetime
-    finished_at: datetime | None
-    seconds: float
-    rows: int | None
-    dag_id: str | None
-    dag_run_id: str | None
-    options: Mapping[str, str | bool]  # its one-run overrides
-    one_off: bool  # they give it another window or dialect than the feed's
-    error_code: str | None
-    remedy: Remedy
-
-
-@dataclass(frozen=True, kw_only=True)
 class Health:
     feed: str
     tenant: str
@@ -94,77 +72,23 @@ class Health:
     recent: Sequence[RunSummary] = ()  # of every kind, newest first
 
 
-_IS_LIVE = """
-    r.stream_id = s.id AND r.purpose IN ('feed', 'job') AND r.backfill_start IS NULL AND NOT (r.queued OR r.one_off)
-    AND (r.window_kind IS NULL OR CASE
-        WHEN e.kind = 'incremental' OR (e.kind IS NULL AND w.id IS NOT NULL) THEN r.moves_watermark
-        ELSE r.window_kind = coalesce(e.kind, r.window_kind) END)
-"""
-_STREAMS = f"""
-    SELECT s.feed, s.tenant, s.last_sequence, w.start_at AS watermark,
-           (SELECT count(DISTINCT (target, key)) FROM etl_feed.reject WHERE stream_id = s.id AND open AND refused)
-               AS open_rejects,
-           EXISTS (SELECT FROM etl_feed.delivery WHERE stream_id = s.id AND state = 'delivered' AND stage <> 'done')
-               AS resending,
-           (SELECT id FROM etl_feed.run r WHERE {_IS_LIVE} ORDER BY started_at DESC LIMIT 1) AS live,
-           (SELECT finished_at FROM etl_feed.run r WHERE {_IS_LIVE} AND status = 'OK' ORDER BY started_at DESC LIMIT 1)
-               AS last_good_at,
-           ARRAY(SELECT id FROM etl_feed.run WHERE stream_id = s.id AND status = 'RUNNING'
-                 ORDER BY holds_claim DESC, id) AS open,
-           ARRAY(SELECT id FROM etl_feed.run WHERE stream_id = s.id ORDER BY started_at DESC LIMIT %s) AS recent
-    FROM unnest(%s::text[], %s::text[], %s::text[]) e (feed, tenant, kind)
-    JOIN etl_feed.stream s USING (feed, tenant)
-    LEFT JOIN etl_feed.watermark w ON w.stream_id = s.id AND w.active
-"""
-_RUNS = """
-    SELECT id, purpose, CASE WHEN backfill_start IS NULL THEN window_kind ELSE 'backfill' END AS kind,
-           status_now AS status, queued, coalesce(step, 'preflight') AS step,
-           message_now || CASE WHEN holds_claim AND status_now = 'ERROR' AND NOT died
-                               THEN ' It keeps its claim for as long as Airflow may retry it.' ELSE '' END AS message,
-           window_start, window_end, started_at, finished_at, affected_rows AS rows, dag_id, dag_run_id,
-           extract(epoch FROM coalesce(finished_at, CASE WHEN status_now = 'ERROR' THEN heard_at ELSE now() END)
-               - started_at)::float8 AS seconds,
-           stored.options, stored.one_off, stored.error_code, coalesce(stored.remedy, '{}') AS remedy
-    FROM etl_feed.run_now JOIN (SELECT id, options, one_off, error_code, remedy FROM etl_feed.run) stored USING (id)
-    WHERE id = ANY(%s::integer[])
-"""
 _NO_GOOD_RUN = "It has had no good run yet."
-_NEVER_RAN: dict[str, Any] = {
-    **dict.fromkeys(["watermark", "live", "last_good_at", "resending"]),
-    "last_sequence": 0,
-    "open_rejects": 0,
-    "open": [],
-    "recent": [],
-}
 
 
 def assess(ledger: Database, expected: Sequence[Expected], *, recent: int = _RECENT) -> list[Health]:
     """One for each of `expected`, in order. It only reads, and takes a ledger without its schema for an empty one."""
     moment = now(ledger)
-    streams: dict[tuple[str, str], dict[str, Any]] = {}
-    runs: dict[int, RunSummary] = {}
-    if ledger.value("SELECT to_regclass('etl_feed.run_now') IS NOT NULL"):
-        columns = [[getattr(one, name) for one in expected] for name in ("feed", "tenant", "window")]
-        with ledger.transaction():
-            ledger.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            streams = {(row["feed"], row["tenant"]): row for row in ledger.records(_STREAMS, [recent or 1, *columns])}
-            ids = [run for row in streams.values() for run in (row["live"], *row["open"], *row["recent"])]
-            runs = summarise(ledger, ids)
-    return [_health(one, streams.get((one.feed, one.tenant), _NEVER_RAN), runs, moment) for one in expected]
+    streams = summarise_streams(ledger, [(one.feed, one.tenant, one.window) for one in expected], recent or 1)
+    return [_health(one, streams.get((one.feed, one.tenant), StreamSummary()), moment) for one in expected]
 
 
-def summarise(ledger: Database, run_ids: Sequence[int]) -> dict[int, RunSummary]:
-    rows = ledger.records(_RUNS, [list(run_ids)])
-    return {row["id"]: RunSummary(remedy=REMEDY_JSON.validate_python(row.pop("remedy")), **row) for row in rows}
-
-
-def _health(expected: Expected, stream: dict[str, Any], runs: dict[int, RunSummary], moment: datetime) -> Health:
-    recent = [runs[run] for run in stream["recent"]]
-    lateness = _lateness(expected, stream["last_good_at"], moment)
+def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Health:
+    recent = stream.recent
+    lateness = _lateness(expected, stream.last_good_at, moment)
     if not recent and expected.window == "incremental":  # it is owed a first file, whatever the schedule
         lateness = _NO_GOOD_RUN
-    state, run = _decide(runs.get(stream["live"]), [runs[run] for run in stream["open"]], recent, bool(lateness))
-    if state == "OK" and stream["resending"]:  # it was cut short, and the next run finishes it
+    state, run = _decide(stream.live, stream.unclosed, recent, bool(lateness))
+    if state == "OK" and stream.resending:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
     is_well = state in ("OK", "RUNNING")
     repair = None if is_well else _repair(expected, state, run, recent)
@@ -177,11 +101,11 @@ def _health(expected: Expected, stream: dict[str, Any], runs: dict[int, RunSumma
         repair=repair,
         run=run,
         late=bool(lateness),
-        last_good_at=stream["last_good_at"],
-        watermark=stream["watermark"],
-        watermark_age=stream["watermark"] and moment - stream["watermark"],
-        last_sequence=stream["last_sequence"],
-        open_rejects=stream["open_rejects"],
+        last_good_at=stream.last_good_at,
+        watermark=stream.watermark,
+        watermark_age=moment - stream.watermark if stream.watermark else None,
+        last_sequence=stream.last_sequence,
+        open_rejects=stream.open_rejects,
         recent=recent,
     )
 

@@ -6,41 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from etl_feed.engine.model.errors import FeedError
+from etl_feed.engine.model.manifest import SUFFIX, VERSION, ListedFile, ManifestHead
 
-SUFFIX = ".manifest.json"
-MANIFEST_VERSION = 1
 MAX_MANIFEST_BYTES = 16_000_000
-
-
-class _Listed(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-    name: str
-    size: int
-    sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
-
-
-class _Manifest(BaseModel):
-    """The part that matters here. Later releases may add keys."""
-
-    model_config = ConfigDict(strict=True)
-
-    version: int
-    feed: str
-    tenant: str
-    sequence: Annotated[int, Field(ge=1)]
-    previous: str | None
-    files: Annotated[list[_Listed], Field(min_length=1)]
-
-    @property
-    def name(self) -> str:
-        """As it was delivered, which is how its successor names it."""
-        return self.files[0].name + SUFFIX
 
 
 @dataclass
@@ -106,33 +78,33 @@ class _Inspection:
             verdict.faults.append(f"{self._folder} holds no file whose name ends in {SUFFIX}.")
         return verdict
 
-    def _manifests(self) -> Iterator[_Manifest]:
+    def _manifests(self) -> Iterator[ManifestHead]:
         for name in sorted(self._names - self._unlisted):
             try:
                 yield self._read(name)
             except _Fault as fault:
                 self._verdict.faults.append(f"{name} {fault}")
 
-    def _read(self, name: str) -> _Manifest:
+    def _read(self, name: str) -> ManifestHead:
         try:
             with self._inside(name).open("rb") as file:
                 text = file.read(MAX_MANIFEST_BYTES + 1)
             if len(text) > MAX_MANIFEST_BYTES:
                 raise _Fault(f"is no manifest: it has more than {MAX_MANIFEST_BYTES:,} bytes.")
-            manifest = _Manifest.model_validate_json(text)
+            manifest = ManifestHead.model_validate_json(text)
         except OSError as error:
             raise _Fault(f"cannot be read: {error.strerror}.") from None
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
             raise _Fault(f"is damaged ({cause}). Ask for it to be sent again.") from None
-        if manifest.version != MANIFEST_VERSION:
+        if manifest.version != VERSION:
             raise _Fault(f"has version {manifest.version}. Upgrade airflow-provider-etl-feed to read it.")
         return manifest
 
-    def _without_replaced(self, manifests: list[_Manifest]) -> list[_Manifest]:
+    def _without_replaced(self, manifests: list[ManifestHead]) -> list[ManifestHead]:
         """If the sender cannot tell whether a delivery arrived, the next covers its rows and takes its place."""
-        kept: list[_Manifest] = []
+        kept: list[ManifestHead] = []
         for manifest in manifests:
             last = kept[-1] if kept else None
             if last and last.sequence < manifest.sequence and last.previous == manifest.previous != last.name:
@@ -141,7 +113,7 @@ class _Inspection:
             kept.append(manifest)
         return kept
 
-    def _follow(self, chain: Chain, manifests: list[_Manifest]) -> Chain:
+    def _follow(self, chain: Chain, manifests: list[ManifestHead]) -> Chain:
         sequences = {manifest.name: manifest.sequence for manifest in manifests}
         whom, intact = f"{chain.feed} for {chain.tenant}", True
         for before, manifest in zip([None, *manifests], manifests, strict=False):
@@ -159,14 +131,14 @@ class _Inspection:
             )
         return chain
 
-    def _start_fault(self, first: _Manifest) -> str | None:
+    def _start_fault(self, first: ManifestHead) -> str | None:
         """A folder may start anywhere in the chain, but not after a delivery of which a part is here."""
         previous = first.previous
         if previous in (None, first.name) or not {previous, previous.removesuffix(SUFFIX)} & self._names:
             return None
         return f"it must wait for {previous}, which is missing, damaged or out of order."
 
-    def _link_fault(self, before: _Manifest, manifest: _Manifest, sequences: dict[str, int]) -> str | None:
+    def _link_fault(self, before: ManifestHead, manifest: ManifestHead, sequences: dict[str, int]) -> str | None:
         if before.sequence == manifest.sequence:
             return f"two manifests have this number, for {before.files[0].name} and {manifest.files[0].name}."
         if manifest.previous == before.name:
@@ -181,7 +153,7 @@ class _Inspection:
             "remove all that came before that one."
         )
 
-    def _note_skipped(self, before: _Manifest, manifest: _Manifest) -> None:
+    def _note_skipped(self, before: ManifestHead, manifest: ManifestHead) -> None:
         if manifest.sequence == before.sequence + 1:
             return
         self._verdict.notes.append(
@@ -192,7 +164,7 @@ class _Inspection:
             self._unlisted.remove(name)
             self._verdict.notes.append(f"{name} has no manifest, and was replaced by {high}: skip it.")
 
-    def _file_fault(self, listed: _Listed) -> str | None:
+    def _file_fault(self, listed: ListedFile) -> str | None:
         try:
             path = self._inside(listed.name)
             if (size := path.stat().st_size) != listed.size:

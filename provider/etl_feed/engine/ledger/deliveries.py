@@ -1,9 +1,6 @@
 """Deliveries, from the moment the tenant may have one to the moment the watermark moves."""
 
-import json
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Any
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger import inheritance, legs, record
@@ -12,32 +9,10 @@ from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.runs import Run, now, update_run
 from etl_feed.engine.ledger.shapes import store_shapes
 from etl_feed.engine.ledger.watermarks import Watermark, set_watermark
-from etl_feed.engine.model.records import StoredFile
-
-Stage = Literal["queued", "announced", "file_sent", "manifest_sent", "done"]
+from etl_feed.engine.model.delivery import Delivery, Stage
 
 
-class Delivery(BaseModel):
-    stream_id: int
-    sequence: int
-    run_id: int
-    state: Literal["new", "in_doubt", "delivered", "possibly_received"]  # a new one is not in the ledger yet
-    stage: Stage
-    file: StoredFile
-    manifest: str
-    places: list[str] | None = None  # of its present sending; release 0.1.0 did not record them
-
-    @property
-    def manifest_name(self) -> str:
-        return f"{self.file.name}.manifest.json"
-
-    @property
-    def manifest_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = json.loads(self.manifest)
-        return data
-
-
-def find_deliveries(ledger: Database, stream_id: int | None, condition: str, *arguments: Any) -> list[Delivery]:
+def _find(ledger: Database, stream_id: int | None, condition: str, *arguments: Any) -> list[Delivery]:
     rows = ledger.records(
         f"SELECT * FROM etl_feed.delivery WHERE stream_id = %s AND {condition}", [stream_id, *arguments]
     )
@@ -45,11 +20,34 @@ def find_deliveries(ledger: Database, stream_id: int | None, condition: str, *ar
 
 
 def last_delivery(ledger: Database, stream_id: int | None) -> Delivery | None:
-    return next(iter(find_deliveries(ledger, stream_id, "state = 'delivered' ORDER BY sequence DESC LIMIT 1")), None)
+    return next(iter(_find(ledger, stream_id, "state = 'delivered' ORDER BY sequence DESC LIMIT 1")), None)
 
 
 def delivery_of(ledger: Database, run: Run) -> Delivery | None:
-    return next(iter(find_deliveries(ledger, run.stream_id, "run_id = %s AND state = 'delivered'", run.id)), None)
+    return next(iter(_find(ledger, run.stream_id, "run_id = %s AND state = 'delivered'", run.id)), None)
+
+
+def of_run(ledger: Database, run: Run) -> list[Delivery]:
+    """Also those that were given up, in order."""
+    return _find(ledger, run.stream_id, "run_id = %s ORDER BY sequence", run.id)
+
+
+def numbered(ledger: Database, stream_id: int | None, sequence: int) -> Delivery | None:
+    return next(iter(_find(ledger, stream_id, "sequence = %s", sequence)), None)
+
+
+def from_sequence(ledger: Database, stream_id: int, first: int) -> list[Delivery]:
+    return _find(ledger, stream_id, "sequence >= %s ORDER BY sequence", first)
+
+
+def unfinished(ledger: Database, stream_id: int) -> list[Delivery]:
+    """One in doubt, or those that a resend has still to send, in order."""
+    return _find(ledger, stream_id, "stage <> 'done' ORDER BY sequence")
+
+
+def has_own_name(ledger: Database, delivery: Delivery) -> bool:
+    same_name = "file ->> 'path' = %s AND sequence <> %s LIMIT 1"
+    return not _find(ledger, delivery.stream_id, same_name, str(delivery.file.path), delivery.sequence)
 
 
 def next_sequence(ledger: Database, stream_id: int) -> int:
@@ -152,7 +150,7 @@ def forget_temporary(ledger: Database, stream_id: int, name: str) -> None:
     ledger.execute("DELETE FROM etl_feed.remote_temporary WHERE stream_id = %s AND name = %s", [stream_id, name])
 
 
-def temporaries(ledger: Database, stream_id: int) -> list[tuple[Any, ...]]:
+def temporaries(ledger: Database, stream_id: int) -> list[tuple[str, bool]]:
     """Each name, and whether it is so old that no stalled process will still create the file."""
     return ledger.rows(
         "SELECT name, recorded_at < now() - interval '7 days' FROM etl_feed.remote_temporary WHERE stream_id = %s",

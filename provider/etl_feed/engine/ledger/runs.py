@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, TypeAdapter
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger.schema import RUN_LOCK
+from etl_feed.engine.ledger.schema import ETL_LOCK, RUN_LOCK
 from etl_feed.engine.model.errors import Remedy
 from etl_feed.engine.model.records import Export, StoredFile
 
@@ -106,10 +106,44 @@ def get_run(ledger: Database, run_id: int) -> Run:
     return find_runs(ledger, "id = %s", run_id)[0]
 
 
+def find_run(ledger: Database, **columns: object) -> Run | None:
+    """The newest with these values."""
+    return _newest(ledger, " AND ".join(f"{name} = %s" for name in columns), *columns.values(), by="id DESC")
+
+
+def newest_export(ledger: Database, stream_id: int | None) -> Run | None:
+    """That made a file."""
+    return _newest(
+        ledger, "stream_id = %s AND export -> 'file' <> 'null'", stream_id, by="etl_started_at DESC, id DESC"
+    )
+
+
+def newest_etl(ledger: Database, stream_id: int | None, since: datetime | None, *, moves_watermark: bool) -> Run | None:
+    """A backfill does not count, nor, with `moves_watermark`, a run that leaves the watermark alone."""
+    condition = """stream_id = %s AND etl_started_at >= coalesce(%s, '-infinity'::timestamptz)
+                   AND window_kind <> 'backfill' AND (moves_watermark OR NOT %s)"""
+    return _newest(ledger, condition, stream_id, since, moves_watermark, by="etl_started_at DESC")
+
+
+def other_job(ledger: Database, run: Run) -> Run | None:
+    """The stream's newest other run that started an external job."""
+    condition = "stream_id = %s AND id <> %s AND job_file IS NOT NULL"
+    return _newest(ledger, condition, run.stream_id, run.id, by="started_at DESC")
+
+
+def _newest(ledger: Database, condition: str, *arguments: Any, by: str) -> Run | None:
+    return next(iter(find_runs(ledger, f"{condition} ORDER BY {by} LIMIT 1", *arguments)), None)
+
+
+def etl_is_alive(ledger: Database, run_id: int) -> bool:
+    """Whether a worker is running it. A detached job does not show here."""
+    lock = "SELECT true FROM etl_feed.session_lock WHERE class = %s AND run_id = %s"
+    return bool(ledger.value(lock, [ETL_LOCK, run_id]))
+
+
 def run_of(ledger: Database, stream_id: int | None, holder: Holder) -> Run | None:
     """The newest run of this DAG run. A command never has an earlier one."""
-    condition = "stream_id = %s AND dag_id = %s AND dag_run_id = %s ORDER BY id DESC LIMIT 1"
-    return next(iter(find_runs(ledger, condition, stream_id, holder.dag_id, holder.dag_run_id)), None)
+    return find_run(ledger, stream_id=stream_id, dag_id=holder.dag_id, dag_run_id=holder.dag_run_id)
 
 
 def create_run(
@@ -185,6 +219,10 @@ def reopen_run(ledger: Database, run_id: int) -> None:
             "UPDATE etl_feed.audit SET status = 'IN PROGRESS', finished_at = NULL WHERE run_id = %s AND level = 'run'",
             [run_id],
         )
+
+
+def delete_run(ledger: Database, run_id: int) -> None:
+    ledger.execute("DELETE FROM etl_feed.run WHERE id = %s", [run_id])
 
 
 def now(ledger: Database) -> datetime:

@@ -1,23 +1,20 @@
-"""Delivery: the file, then its manifest, then the mail, and only then the watermark."""
+"""Delivery: to each destination in turn, and only then the watermark."""
 
-import hashlib
-import json
-
+from etl_feed.engine.destinations.base import DeadEnd
 from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.ledger.deliveries import Delivery
 from etl_feed.engine.ledger.runs import get_run, update_run
 from etl_feed.engine.ledger.watermarks import note_unsent
+from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, NameTaken, PermanentError, raise_all
+from etl_feed.engine.model.manifest import ListedFile, Manifest, ManifestWindow
 from etl_feed.engine.model.records import StoredFile
-from etl_feed.engine.parcel.files import NewFile, is_intact, locate
+from etl_feed.engine.parcel.files import locate
 from etl_feed.engine.run.apart import mix_ups
+from etl_feed.engine.run.attempt import RunAttempt
 from etl_feed.engine.run.guards import Withheld, why_kept_back
 from etl_feed.engine.run.packing import missing_file, needs_packing, scanned_export
-from etl_feed.engine.run.publishing import BytesGone, DeadEnd, Publisher, remove_temporaries
 from etl_feed.engine.run.window import iso
 from etl_feed.engine.run.work import Work
-
-MANIFEST_VERSION = 1
 
 
 def deliver(work: Work) -> None:
@@ -44,10 +41,9 @@ def deliver(work: Work) -> None:
 def settle(work: Work) -> None:
     """Finish what earlier attempts left open, in order, so that no new file can overtake an old one."""
     session, stream_id = work.session, work.session.run.stream_id
-    if work.feed.sftp_conn_id and deliveries.temporaries(session.ledger, stream_id):
-        with work.remote_folder() as folder:
-            remove_temporaries(work, folder)
-    for delivery in deliveries.find_deliveries(session.ledger, stream_id, "stage <> 'done' ORDER BY sequence"):
+    for destination in work.destinations():
+        destination.clear_up(RunAttempt(work))
+    for delivery in deliveries.unfinished(session.ledger, stream_id):
         try:
             _resume(work, delivery)
         except NameTaken as taken:  # only a resend waits for a name, which a new to_file would not change
@@ -80,8 +76,8 @@ class _Overtaken(DeadEnd):
 
 
 def _resume(work: Work, delivery: Delivery) -> None:
-    ledger, places = work.session.ledger, work.places()
-    if delivery.stage == "manifest_sent" and not (work.feed.email_file or work.feed.local_only):
+    ledger, destinations = work.session.ledger, work.destinations()
+    if delivery.stage == "manifest_sent" and all(destination.resumes for destination in destinations):
         _conclude(work, delivery)  # all of it has gone, wherever that was
         return
     if why := why_kept_back(work, ledger, get_run(ledger, delivery.run_id), delivery.file):
@@ -91,7 +87,8 @@ def _resume(work: Work, delivery: Delivery) -> None:
         work.notes.append(f"{delivery.file.name} is not sent again: {why}. If it has arrived, have it removed.")
         raise _Overtaken("the feed has changed since")
     # How far it has come is known only of the folder that it went to.
-    if work.feed.sftp_conn_id and delivery.places and places[-1] not in delivery.places:
+    resumed_at = {place for destination in destinations if destination.resumes for place in destination.places()}
+    if delivery.places and not resumed_at <= set(delivery.places):
         if delivery.state != "delivered":
             raise _Overtaken("the destination has changed since")
         delivery.stage = "queued"
@@ -107,16 +104,15 @@ def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
         deliveries.next_sequence(ledger, run.stream_id),
         deliveries.last_delivery(ledger, run.stream_id),
     )
-    manifest = {
-        "version": MANIFEST_VERSION,
-        "feed": run.feed,
-        "tenant": run.tenant,
-        "sequence": sequence,
-        "previous": previous.manifest_name if previous else None,
-        "window": {"start": iso(run.window_start), "end": iso(run.window_end), "kind": run.window_kind},
-        "files": [{"name": parcel.name, "size": parcel.size, "sha256": parcel.sha256}],
-        "tables": [table.for_tenant() for table in run.export.tables],
-    }
+    manifest = Manifest(
+        feed=run.feed,
+        tenant=run.tenant,
+        sequence=sequence,
+        previous=previous.manifest_name if previous else None,
+        window=ManifestWindow(start=iso(run.window_start), end=iso(run.window_end), kind=run.window_kind),
+        files=[ListedFile(name=parcel.name, size=parcel.size, sha256=parcel.sha256)],
+        tables=[table.for_tenant() for table in run.export.tables],
+    )
     return Delivery(
         stream_id=run.stream_id,
         sequence=sequence,
@@ -124,24 +120,15 @@ def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
         state="new",
         stage="queued",
         file=parcel,
-        manifest=json.dumps(manifest, indent=2) + "\n",
+        manifest=manifest.text(),
     )
 
 
 def _send(work: Work, delivery: Delivery) -> None:
-    feed = work.feed
     raise_all(mix_ups(work, work.session.ledger))
     delivery.places = work.places()
-    if feed.sftp_conn_id and delivery.stage != "manifest_sent":
-        with work.remote_folder() as folder:
-            try:
-                Publisher(work, folder, delivery).publish()
-            finally:
-                work.notes += folder.notes
-    if feed.email_file:
-        _mail(work, delivery)
-    if feed.local_only:
-        _hand_over_locally(work, delivery)
+    for destination in work.destinations():
+        destination.send(delivery, RunAttempt(work))
     _conclude(work, delivery)
 
 
@@ -159,44 +146,3 @@ def _conclude(work: Work, delivery: Delivery) -> None:
             if owner.id != session.run.id:
                 update_run(ledger, owner.id, message=f"{owner.message} Run {session.run.id} finished its delivery.")
     work.log.note(f"Delivered {delivery.file.name} as sequence {delivery.sequence}{' (made earlier)' if again else ''}")
-
-
-def _announce(work: Work, delivery: Delivery) -> None:
-    with work.session.fenced() as ledger:
-        deliveries.advance(ledger, delivery, "announced" if delivery.stage == "queued" else delivery.stage)
-
-
-def _hand_over_locally(work: Work, delivery: Delivery) -> None:
-    """The manifest beside the file tells whoever collects it that it passed."""
-    if not is_intact(delivery.file):
-        raise BytesGone(delivery.file)
-    _announce(work, delivery)
-    if work.feed.manifest:
-        with NewFile(work.folders.work_file("manifest")) as file:
-            file.write(delivery.manifest.encode())
-            file.keep_as(delivery.file.path.with_name(delivery.manifest_name))
-
-
-def _mail(work: Work, delivery: Delivery) -> None:
-    feed, file = work.feed, delivery.file
-    problem: PermanentError | None = None
-    content = b""
-    if file.size > feed.max_mail_size:
-        problem = PermanentError(
-            f"{file.name} has {file.size:,} bytes, and max_mail_size is {feed.max_mail_size:,}. "
-            f"Raise max_mail_size{'' if feed.zip or feed.format == 'csv' else ', set `zip: true`'}, or deliver by SFTP."
-        )
-    elif not locate(file).is_file() or hashlib.sha256(content := locate(file).read_bytes()).hexdigest() != file.sha256:
-        problem = BytesGone(file)
-    if problem and not feed.sftp_conn_id:
-        raise problem
-    if problem:
-        work.note(f"{file.name} went by SFTP only: it is {'gone' if isinstance(problem, BytesGone) else 'too large'}.")
-        return
-    _announce(work, delivery)
-    work.mailer().send(
-        feed.email,
-        f"{feed.feed} for {feed.tenant}: delivery {delivery.sequence}",
-        f"{file.name} is attached. Load deliveries in the order of their numbers.\nSHA-256: {file.sha256}\n",
-        [(file.name, content), *([(delivery.manifest_name, delivery.manifest.encode())] if feed.manifest else [])],
-    )

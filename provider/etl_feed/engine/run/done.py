@@ -5,8 +5,7 @@ from enum import Enum
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.jobs.base import DetachedJob, JobStatus
-from etl_feed.engine.ledger.runs import Run, get_run
-from etl_feed.engine.ledger.schema import ETL_LOCK
+from etl_feed.engine.ledger.runs import Run, etl_is_alive, get_run
 from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.run.generate import external_job, record_end
 from etl_feed.engine.run.runlog import logger
@@ -25,8 +24,7 @@ class Done(Enum):
 def done_state(access: Access, ledger: Database, run: Run) -> Done:
     if run.etl_started_at is None:
         return Done.WAIT if run.status == "RUNNING" else Done.CRASHED
-    lock = "SELECT true FROM etl_feed.session_lock WHERE class = %s AND run_id = %s"
-    alive, job_ended_well = bool(ledger.value(lock, [ETL_LOCK, run.id])), False
+    alive, job_ended_well = etl_is_alive(ledger, run.id), False
     if not alive and run.job_file and isinstance(job := external_job(access, run), DetachedJob):
         state = job.poll()
         alive = state is not None and state.status == JobStatus.RUNNING

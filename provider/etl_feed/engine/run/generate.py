@@ -7,7 +7,7 @@ from etl_feed.engine.jobs import job_for
 from etl_feed.engine.jobs.attach import job_failed, reuse_earlier
 from etl_feed.engine.jobs.base import DetachedJob, EtlJob, JobContext, JobResult, JobStatus
 from etl_feed.engine.ledger import audit
-from etl_feed.engine.ledger.runs import Run, find_runs, now, update_run
+from etl_feed.engine.ledger.runs import Run, now, other_job, update_run
 from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.model.records import Export
 from etl_feed.engine.parcel.files import adopt, host_name, is_intact, move_aside, timestamp
@@ -118,8 +118,7 @@ def _prepare(work: Work, job: EtlJob) -> EtlJob:
     work.log.info(f"{ETL_STARTED}: feed {run.feed}, tenant {run.tenant}, run {run.id}")
     fresh: dict[str, object] = dict.fromkeys(["etl_ended_at", "export", "scan_passed", "parcel", "job_file"])
     if not isinstance(job, ExportJob):
-        last_job = "stream_id = %s AND id <> %s AND job_file IS NOT NULL ORDER BY started_at DESC LIMIT 1"
-        for other in find_runs(session.ledger, last_job, run.stream_id, run.id):
+        if other := other_job(session.ledger, run):
             stop_job(work, other)
         with work.source() as (source, _):
             fresh["window_end"] = run.window_end or source.value("SELECT now()")

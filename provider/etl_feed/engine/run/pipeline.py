@@ -223,7 +223,7 @@ class Pipeline:
     def _leave_unless_queued(self, work: Work) -> None:
         """A refused command never ran, and must not stand in the ledger as the tenant's newest run."""
         if not self.holder.dag_id:
-            work.session.ledger.execute("DELETE FROM etl_feed.run WHERE id = %s", [work.session.run.id])
+            runs.delete_run(work.session.ledger, work.session.run.id)
             work.log.path.unlink(missing_ok=True)
 
     def _recorded(self, work: Work, name: str) -> AbstractContextManager[None]:
@@ -247,11 +247,8 @@ class Pipeline:
     def _done_state(self, since: datetime | None) -> tuple[done.Done, Run | None, bool]:
         with self._ledger() as ledger:
             own = self._own_run(ledger)
-            newest = """stream_id = %s AND etl_started_at >= coalesce(%s, '-infinity'::timestamptz)
-                        AND window_kind <> 'backfill' AND (moves_watermark OR NOT %s)
-                        ORDER BY etl_started_at DESC LIMIT 1"""
             stream_id = runs.find_stream(ledger, self.feed.feed, self.feed.tenant)
-            run = own or next(iter(runs.find_runs(ledger, newest, stream_id, since, self.feed.incremental)), None)
+            run = own or runs.newest_etl(ledger, stream_id, since, moves_watermark=self.feed.incremental)
             if run is None:
                 return done.Done.WAIT, None, False
             if own and own.purpose == "resend":

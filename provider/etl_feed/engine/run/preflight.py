@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from etl_feed.engine.destinations.base import Destination
 from etl_feed.engine.formats import format_for
 from etl_feed.engine.jobs import job_for
 from etl_feed.engine.ledger.watermarks import Watermark
@@ -37,8 +38,7 @@ def examine(access: Access, shapes: Mapping[str, Shape], watermark: Watermark | 
         partial(_check_folder, access),
         partial(_check_source, access, shapes, watermark, findings),
         partial(check_nothing_stayed_local, access.feed, watermark),
-        partial(_check_sftp, access, findings),
-        partial(_check_mail, access),
+        *(partial(_check_destination, destination, findings) for destination in access.destinations()),
         partial(_check_keys, access),
         partial(_check_job, access),
     ]
@@ -80,16 +80,8 @@ def _check_source(access: Access, shapes: Mapping[str, Shape], watermark: Waterm
         found.warnings += advice.changed_settings(feed, planned.tables, watermark.state)
 
 
-def _check_sftp(access: Access, findings: Findings) -> None:
-    if access.feed.sftp_conn_id:
-        with access.remote_folder() as folder:
-            folder.check()
-        findings.warnings += folder.notes
-
-
-def _check_mail(access: Access) -> None:
-    if access.feed.email_file:  # a log that cannot be mailed stops nothing
-        access.mailer().check()
+def _check_destination(destination: Destination, findings: Findings) -> None:
+    findings.warnings += destination.check()
 
 
 def _check_keys(access: Access) -> None:

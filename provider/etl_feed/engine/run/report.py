@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from etl_feed.engine.commands.prune import prune
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import audit
@@ -18,6 +17,7 @@ from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.engine.model.records import TableCount
 from etl_feed.engine.run import runlog
 from etl_feed.engine.run.generate import stop_job
+from etl_feed.engine.run.retention import remove_old
 from etl_feed.engine.run.work import Work
 
 
@@ -153,7 +153,7 @@ def _mail_log(work: Work, ok: bool) -> str | None:
 def _prune(work: Work, keep_for: timedelta | None) -> str | None:
     try:
         if keep_for is not None:
-            prune(work.session.ledger, work.feed, keep_for)
+            remove_old(work.session.ledger, work.feed, keep_for)
     except (EtlFeedError, OSError) as error:
         return f"Old files could not be pruned: {error}"
     return None

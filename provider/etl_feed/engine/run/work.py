@@ -1,19 +1,21 @@
 """What every step has at hand."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 from etl_feed.engine.database import Database
+from etl_feed.engine.destinations import kinds_for
+from etl_feed.engine.destinations.base import Destination
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.feed.allowance import contents_of
 from etl_feed.engine.ledger.deliveries import next_sequence
 from etl_feed.engine.ledger.session import Session
 from etl_feed.engine.model.cancellation import Cancellation
-from etl_feed.engine.model.connections import Connections, Mailer, RemoteFolder, SigningKey
+from etl_feed.engine.model.connections import Connections, Mailer, SigningKey
 from etl_feed.engine.model.contents import Contents
-from etl_feed.engine.model.places import LOCAL, database_url, folder_path, mailbox
+from etl_feed.engine.model.places import database_url
 from etl_feed.engine.model.records import Shape
 from etl_feed.engine.parcel.files import Folders, timestamp
 from etl_feed.engine.run.runlog import RunLog
@@ -35,13 +37,15 @@ class Access:
     def folders(self) -> Folders:
         return Folders(self.feed)
 
+    def destinations(self) -> list[Destination]:
+        def slot(server: str, limit: int) -> AbstractContextManager[int]:
+            return self._slots(server, limit, 1)
+
+        return [kind(self.feed, self.connections, self.cancellation, slot) for kind in kinds_for(self.feed)]
+
     def places(self) -> list[str]:
         """Where the tenant's files go."""
-        feed = self.feed
-        places = [mailbox(address) for address in sorted(feed.email)] if feed.email_file else []
-        if feed.sftp_conn_id and feed.remote_dir:
-            places.append(f"sftp://{self.connections.server(feed.sftp_conn_id).login}/{folder_path(feed.remote_dir)}")
-        return places or [LOCAL]
+        return sorted(place for destination in self.destinations() for place in destination.places())
 
     def contents(self, shapes: Mapping[str, Shape] | None = None) -> Contents:
         """What a file holds that is made today, with tables of these shapes."""
@@ -67,18 +71,6 @@ class Access:
         ):
             source.limit_waiting(feed.query_timeout)
             yield source, granted
-
-    @contextmanager
-    def remote_folder(self) -> Iterator[RemoteFolder]:
-        feed = self.feed
-        assert feed.sftp_conn_id
-        assert feed.remote_dir
-        server = self.connections.server(feed.sftp_conn_id)
-        with (
-            self._slots(f"sftp {server.address}", feed.max_sftp_connections, 1),
-            server.folder(feed.remote_dir, feed.sftp_timeout, self.cancellation) as folder,
-        ):
-            yield folder
 
     @contextmanager
     def _slots(self, resource: str, limit: int, wanted: int) -> Iterator[int]:

@@ -1,0 +1,147 @@
+"""What every kind of destination promises. A new kind joins by adding its `Site` to the fixture `site`."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+
+from etl_feed.engine.commands.preview import check
+from etl_feed.engine.model.delivery import Delivery
+from etl_feed.engine.model.errors import ClaimLost, EtlFeedError, PermanentError
+from etl_feed.engine.parcel.files import adopt
+from etl_feed.engine.run.attempt import RunAttempt
+from sandbox.smtp import MailSink
+from tests.support import STEPS
+
+
+@dataclass
+class Site:
+    """The tenant's end."""
+
+    settings: dict
+    received: Callable[[], dict[str, bytes]]  # by name
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*")}
+
+
+def attachments(sink):
+    parts = [part for mail in sink.messages for part in mail.iter_attachments()]
+    return {part.get_filename(): part.get_payload(decode=True) for part in parts}
+
+
+def handed_over(folder):
+    """A local file counts only once a manifest lies beside it."""
+    files = files_in(folder)
+    return files if any(name.endswith(".manifest.json") for name in files) else {}
+
+
+@pytest.fixture(params=["sftp", "sftp-direct", "mail", "local"])
+def site(request, rig):
+    rig.source.execute("CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note VALUES (1), (2)")
+    sftp = {"sftp_conn_id": "sftp", "remote_dir": str(rig.inbox)}
+    with MailSink() as sink:
+        rig.connect("smtp_default", sink.airflow_connection())
+        site = {
+            "sftp": Site(sftp, lambda: files_in(rig.inbox)),
+            "sftp-direct": Site({**sftp, "upload": "direct"}, lambda: files_in(rig.inbox)),
+            "mail": Site({"email": "data@acme.example", "email_file": True}, lambda: attachments(sink)),
+            "local": Site({"local_only": True}, lambda: handed_over(rig.exports / "acme/etl")),
+        }[request.param]
+        rig.configure("note", tenants=[{"id": "acme", **site.settings}])
+        yield site
+
+
+def assert_whole_deliveries(rig, site, count):
+    received = site.received()
+    manifests = [json.loads(content) for name, content in received.items() if name.endswith(".manifest.json")]
+    manifests.sort(key=lambda manifest: manifest["sequence"])
+    assert [manifest["sequence"] for manifest in manifests] == [*range(1, count + 1)]
+    assert len(received) == 2 * count
+    for manifest in manifests:
+        [listed] = manifest["files"]
+        assert hashlib.sha256(received[listed["name"]]).hexdigest() == listed["sha256"]
+        (script := rig.folder / "script.sql").write_bytes(received[listed["name"]])
+        rig.receiver.psql("-f", script)
+    assert rig.receiver.query("TABLE note ORDER BY 1") == rig.source.query("TABLE note ORDER BY 1")
+
+
+def fail_once_at(monkeypatch, stage, error, *, recorded):
+    advance = RunAttempt.advance
+
+    def failing(attempt, delivery, reached):
+        if recorded or reached != stage:
+            advance(attempt, delivery, reached)
+        if reached == stage:
+            monkeypatch.setattr(RunAttempt, "advance", advance)
+            raise error
+
+    monkeypatch.setattr(RunAttempt, "advance", failing)
+
+
+def test_check_leaves_nothing_and_a_run_leaves_the_file_and_its_manifest(rig, site):
+    assert check(rig.access()).problems == []
+    assert site.received() == {}
+    rig.run()
+    assert_whole_deliveries(rig, site, 1)
+
+
+def test_nothing_shows_before_the_ledger_knows_of_it(rig, site, monkeypatch):
+    fail_once_at(monkeypatch, "announced", ClaimLost("Taken over."), recorded=False)
+    assert rig.fail().step == "deliver"
+    assert site.received() == {}
+
+
+def test_a_delivery_in_doubt_is_finished_before_the_next(rig, site, monkeypatch):
+    fail_once_at(monkeypatch, "announced", EtlFeedError("The worker died."), recorded=True)
+    rig.fail()
+    rig.source.execute("INSERT INTO note VALUES (3)")
+    assert rig.run() == {"note": 1}
+    assert_whole_deliveries(rig, site, 2)
+
+
+def test_a_file_that_changed_after_its_scan_does_not_leave(rig, site):
+    rig.tasks("daily", *STEPS[: STEPS.index("deliver")])
+    [file] = rig.local_files()
+    file.write_bytes(file.read_bytes().swapcase())
+    with pytest.raises(PermanentError, match="checksum"):
+        rig.tasks("daily", "deliver")
+    assert site.received() == {}
+    assert rig.watermark() is None
+
+
+@dataclass
+class Stages:
+    """An `Attempt` without a ledger, which keeps only one file for a delivery."""
+
+    reached: list[str] = field(default_factory=list)
+
+    def advance(self, delivery, stage):
+        delivery.state, delivery.stage = "in_doubt", stage
+        self.reached.append(stage)
+
+    def __getattr__(self, name):
+        return lambda *arguments, **options: None
+
+
+def test_a_delivery_may_have_several_files(rig, site):
+    access = rig.access()
+    access.folders.make()
+    contents = {"part1.sql": b"first", "part2.sql": b"second"}
+    for name, content in contents.items():
+        access.folders.file(name).write_bytes(content)
+    parts = [adopt(access.folders.file(name)) for name in contents]
+
+    class InParts(Delivery):
+        @property
+        def files(self):
+            return parts
+
+    delivery = InParts(stream_id=1, sequence=1, run_id=1, state="new", stage="queued", file=parts[0], manifest="{}")
+    [destination], attempt = access.destinations(), Stages()
+    destination.send(delivery, attempt)
+    assert site.received() == {**contents, "part1.sql.manifest.json": b"{}"}
+    assert attempt.reached[0] == "announced"
