@@ -102,3 +102,15 @@ def test_same_customer_as_must_name_a_tenant(rig):
     copy_acme(rig, same_customer_as="acmee")
     with pytest.raises(FeedError, match="did you mean `acme`"):
         Feed.model_validate(rig.settings)
+
+
+@pytest.mark.parametrize("by_where", [False, True])
+def test_two_spellings_of_a_number_are_two_tenants_of_a_text_column(rig, by_where):
+    rig.source.execute("ALTER TABLE person ALTER tenant_id TYPE text USING replace(tenant_id::text, '2', '01')")
+    if by_where:
+        rig.configure({"name": "person", "where": "tenant_id = :tenant"}, tenant_column=None)
+    copy_acme(rig, value="01", remote_dir=str(rig.sshd.new_folder()))
+    assert (rig.run(), rig.run(tenant="initech")) == ({"person": 2}, {"person": 1})
+    assert b"stranger" not in bytes_in(rig.inbox)
+    rig.configure({"name": "person", "where": "tenant_id::int = :tenant"}, tenant_column=None)
+    assert "same_customer_as" in rig.fail().message

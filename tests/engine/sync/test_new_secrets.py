@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from etl_feed.engine.commands.preview import check
+
 
 @pytest.fixture
 def rig(rig):
@@ -67,3 +69,23 @@ def test_a_view_is_sampled_too(rig):
     rig.run()
     rig.source.execute("CREATE OR REPLACE VIEW people AS SELECT *, 'pwd=hunter2' AS note FROM person")
     assert "note, which looks secret" in rig.fail().message
+
+
+@pytest.mark.parametrize("on_schema_change", ["add", "fail", "ignore"])
+@pytest.mark.parametrize("newcomer", ["tenant", "target"])
+def test_a_tenant_or_a_target_that_is_added_later_gets_no_new_secret(rig, newcomer, on_schema_change):
+    rig.source.execute("ALTER TABLE person ADD otp_secret text DEFAULT 'hunter2', ADD sort_key text DEFAULT 'first'")
+    rig.empty_inbox()
+    table, tenant = {"name": "person"}, "acme"
+    if newcomer == "tenant":
+        [acme], tenant = rig.settings["tenants"], "globex"
+        rig.configure(tenants=[acme, {**acme, "id": tenant, "value": 2}], shared_destination=True)
+    else:
+        table["target"] = "people"
+    rig.configure(table, on_schema_change=on_schema_change)
+    assert "otp_secret, which looks secret" in rig.fail(tenant=tenant).message
+    assert "otp_secret, which looks secret" in str(*check(rig.access(tenant)).problems)
+    rig.configure({**table, "exclude": "otp_secret"})
+    rig.run(tenant=tenant)
+    assert b"first" in delivered_bytes(rig)
+    assert b"hunter2" not in delivered_bytes(rig)

@@ -9,7 +9,7 @@ from etl_feed.engine.ledger import open_ledger
 from etl_feed.engine.ledger.record import last_position
 from etl_feed.engine.ledger.runs import ensure_stream
 from etl_feed.engine.ledger.schema import migrate
-from etl_feed.engine.ledger.shapes import shapes
+from etl_feed.engine.ledger.shapes import ruled_on, shapes
 from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.model.errors import ACCEPT, EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import TableCount
@@ -69,14 +69,14 @@ def _preflight(access: Access) -> Findings:
     """Also when the ledger is among the problems."""
     try:
         with _untouched_ledger(access) as (ledger, stream_id):
-            known = shapes(ledger, stream_id)
+            known, ruled = shapes(ledger, stream_id), ruled_on(ledger, stream_id, access.feed.source_names)
             watermark = active_watermark(ledger, stream_id) if access.feed.incremental else None
             mistakes = list(slips(access, ledger, stream_id))
     except EtlFeedError as problem:
-        findings = examine(access, {}, None)
+        findings = examine(access, {}, {}, None)
         findings.problems.insert(0, problem)
     else:
-        findings = examine(access, known, watermark)
+        findings = examine(access, known, ruled, watermark)
         findings.problems[:0] = mistakes
     return findings
 

@@ -98,6 +98,11 @@ class TenantFeed(Settings):
         return neighbours_of(next(entry for entry in entries if entry.tenant == self.tenant), entries)
 
     @property
+    def source_names(self) -> dict[str, list[str]]:
+        """Of its tables, by target."""
+        return {table.target: list(table.name_parts) for table in self.tables}
+
+    @property
     def usually_incremental(self) -> bool:
         return self.incremental != self.incremental_overridden
 

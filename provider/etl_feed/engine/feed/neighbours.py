@@ -32,6 +32,7 @@ class Neighbours:
     same_value: dict[str, str] = field(default_factory=dict)
     same_path: dict[str, str] = field(default_factory=dict)
     same_mailbox: dict[str, str] = field(default_factory=dict)  # the address, by tenant
+    respelled: set[str] = field(default_factory=set)  # whose `value` is ours only as a number or a UUID
 
 
 def neighbours_of(own: Entry, entries: Iterable[Entry]) -> Neighbours:
@@ -42,6 +43,8 @@ def neighbours_of(own: Entry, entries: Iterable[Entry]) -> Neighbours:
             continue
         if _as_read(other.value) == value:
             found.same_value[other.tenant] = other.source_conn_id
+            if other.value != own.value:
+                found.respelled.add(other.tenant)
         if own.shared_destination and other.shared_destination:
             continue
         if other.sftp_conn_id and path is not None and _path(other) == path:

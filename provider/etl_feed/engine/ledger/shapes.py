@@ -1,14 +1,40 @@
 """The columns that each receiver was given."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from etl_feed.engine.database import Database, as_json
 from etl_feed.engine.model.records import Shape
+
+_KNOWN_ELSEWHERE = """
+    WITH streams AS (
+        SELECT id FROM etl_feed.stream WHERE feed = (SELECT feed FROM etl_feed.stream WHERE id = %(stream)s)
+    ), sent AS (
+        SELECT DISTINCT key AS target, value -> 'name' AS name FROM etl_feed.contents, jsonb_each(contents -> 'tables')
+        WHERE stream_id IN (TABLE streams)
+    )
+    SELECT DISTINCT first.key, shape -> 'known' FROM jsonb_each(%(first)s) first
+    JOIN sent ON sent.target = first.key OR sent.name = first.value
+    JOIN etl_feed.shape ON shape.target = sent.target AND stream_id IN (TABLE streams)
+"""
 
 
 def shapes(ledger: Database, stream_id: int | None) -> dict[str, Shape]:
     rows = ledger.rows("SELECT target, shape FROM etl_feed.shape WHERE stream_id = %s", [stream_id])
     return {target: Shape.model_validate(shape) for target, shape in rows}
+
+
+def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """By target, for the tables that this tenant gets first: the columns that no tenant of the feed would find new.
+
+    `tables` has each target's name at the source, since a table may have gone under another target. One that never
+    went has no entry.
+    """
+    own = {target for (target,) in ledger.rows("SELECT target FROM etl_feed.shape WHERE stream_id = %s", [stream_id])}
+    first = {target: list(name) for target, name in tables.items() if target not in own}
+    found: dict[str, set[str]] = {}
+    for target, known in ledger.rows(_KNOWN_ELSEWHERE, {"stream": stream_id, "first": as_json(first)}) if first else ():
+        found[target] = found.get(target, set(known)) & set(known)
+    return found
 
 
 def store_shapes(ledger: Database, stream_id: int, new: Mapping[str, Shape], *, replace: bool) -> None:

@@ -7,6 +7,7 @@ from etl_feed.engine.ledger.addresses import recent_addresses, store_addresses
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.places import database_url
 from etl_feed.engine.run.work import Access
+from etl_feed.engine.source.tenant_value import is_read_as_text
 
 _MOST_NAMED = 5
 _ONE_CUSTOMER = "If they are one customer, give one `same_customer_as` with the other's id"
@@ -22,7 +23,10 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
     def login(conn_id: str) -> str:
         return access.connections.server(conn_id).login.casefold()
 
-    if twins := _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_value, source):
+    twins = _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_value, source)
+    if neighbours.respelled.intersection(twins) and _compares_text(access):
+        twins = [tenant for tenant in twins if tenant not in neighbours.respelled]
+    if twins:
         yield PermanentError(
             f"Tenant {feed.tenant} has the same `value` and source as {_some(twins)}, so they would get the same rows. "
             f"Correct the `value`. {_ONE_CUSTOMER}.",
@@ -39,6 +43,11 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
                 f"Correct {setting}. {_ONE_CUSTOMER}; if the place is your own, give both `shared_destination: true`.",
                 code="same_place",
             )
+
+
+def _compares_text(access: Access) -> bool:
+    with access.source() as (source, _):
+        return is_read_as_text(source, access.feed)
 
 
 def _on_same_address(

@@ -1,13 +1,12 @@
 """Telling whether a file of release 0.1.0 had today's filters and expressions, of which it kept only a fingerprint."""
 
-import hashlib
-import json
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Table, TenantFeed
 from etl_feed.engine.model.contents import Contents, TableContents
 from etl_feed.engine.run.work import Access
 from etl_feed.engine.source.catalog import find_relation, match_name
+from etl_feed.engine.source.old_fingerprint import old_fingerprint
 from etl_feed.engine.source.types import resolve_types
 
 
@@ -36,7 +35,7 @@ def with_filters(access: Access, file: Contents, today: Contents) -> Contents:
 
 
 def _fingerprint(source: Database, feed: TenantFeed, table: Table, old: TableContents) -> str:
-    """As that release would take it today, of the columns that the file has. Nothing in it may change."""
+    """As that release would take it today, of the columns that the file has."""
     relation = find_relation(source, table.name_parts)
     file_format = "csv" if feed.format == "csv" else feed.db_type
 
@@ -45,18 +44,23 @@ def _fingerprint(source: Database, feed: TenantFeed, table: Table, old: TableCon
 
     expressions, declared = by_column(table.expressions), by_column(table.types_for(feed.tenant, file_format))
     key = [] if table.append_only else [match_name(name, old.columns) for name in table.key or relation.primary_key]
-    types = {name: column.type.pg_type for name, column in relation.columns.items()}
+    types = {name: column.type for name, column in relation.columns.items()}
     if expressions:
         outputs = ", ".join(f"(\n{sql}\n)" for sql in expressions.values())
         results = resolve_types(
             source, *zip(*source.result_types(f"SELECT {outputs} FROM {relation.sql}"), strict=True)
         )
-        types |= {name: result.pg_type for name, result in zip(expressions, results, strict=True)}
-    positions = {name: column.position for name, column in relation.columns.items()}
+        types |= dict(zip(expressions, results, strict=True))
+    # A column that the source has lost is left out, so the fingerprint differs.
     columns = [
-        [name, types.get(name), name in key, declared.get(name), positions.get(name), expressions.get(name)]
-        for name in sorted(old.columns)
+        types[name].column(name, is_key=name in key, declared_type=declared.get(name))
+        for name in old.columns
+        if name in types
     ]
-    tenant_column = None if table.shared else match_name(feed.tenant_column or "", relation.columns)
-    facts = [columns if key else [], table.where, tenant_column, feed.value, file_format]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
+    return old_fingerprint(
+        *(relation, columns, expressions),
+        where=table.where,
+        tenant_column=None if table.shared else match_name(feed.tenant_column or "", relation.columns),
+        value=feed.value,
+        file_format=file_format,
+    )

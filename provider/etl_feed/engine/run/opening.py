@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from etl_feed.engine.ledger.claim import take_claim
 from etl_feed.engine.ledger.runs import Holder
-from etl_feed.engine.ledger.shapes import shapes
+from etl_feed.engine.ledger.shapes import ruled_on, shapes
 from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.run.deliver import settle
@@ -25,7 +25,8 @@ def preflight(work: Work, holder: Holder) -> None:
     tracks_changes = window.kind == "incremental"
     if not tracks_changes and session.run.window_kind is None:  # so that a failure here shows which dates are owed
         _fix(work, window)
-    findings = examine(work, shapes(session.ledger, stream_id), watermark if tracks_changes else None)
+    known, ruled = shapes(session.ledger, stream_id), ruled_on(session.ledger, stream_id, work.feed.source_names)
+    findings = examine(work, known, ruled, watermark if tracks_changes else None)
     session.update(source_url=findings.source_url)
     for warning in findings.warnings:
         work.log.note(warning, logging.WARNING)

@@ -32,11 +32,13 @@ class Findings:
     tables: list[TablePlan] = field(default_factory=list)
 
 
-def examine(access: Access, shapes: Mapping[str, Shape], watermark: Watermark | None) -> Findings:
+def examine(
+    access: Access, shapes: Mapping[str, Shape], ruled_on: Mapping[str, set[str]], watermark: Watermark | None
+) -> Findings:
     findings = Findings(is_first_run=access.feed.incremental and watermark is None)
     checks: list[Callable[[], None]] = [
         partial(_check_folder, access),
-        partial(_check_source, access, shapes, watermark, findings),
+        partial(_check_source, access, shapes, ruled_on, watermark, findings),
         partial(check_nothing_stayed_local, access.feed, watermark),
         *(partial(_check_destination, destination, findings) for destination in access.destinations()),
         partial(_check_keys, access),
@@ -66,13 +68,19 @@ def _check_folder(access: Access) -> None:
         ) from None
 
 
-def _check_source(access: Access, shapes: Mapping[str, Shape], watermark: Watermark | None, found: Findings) -> None:
+def _check_source(
+    access: Access,
+    shapes: Mapping[str, Shape],
+    ruled_on: Mapping[str, set[str]],
+    watermark: Watermark | None,
+    found: Findings,
+) -> None:
     feed = access.feed
     with access.source() as (source, _):
         found.source_url = source.url
         if feed.job:
             return
-        planned = plan_tables(source, feed, format_for(feed), shapes)
+        planned = plan_tables(source, feed, format_for(feed), shapes, ruled_on)
     found.tables = planned.tables
     found.guarantees = {plan.name: advice.guarantee(plan, feed) for plan in planned.tables}
     found.warnings += advice.warnings(planned, feed)

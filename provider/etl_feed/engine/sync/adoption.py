@@ -3,8 +3,6 @@
 A row that it surely has as the snapshot shows it becomes held. Any doubt makes a row with a key go again.
 """
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +18,7 @@ from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark
 from etl_feed.engine.model.records import OldTableState
 from etl_feed.engine.model.sqltext import all_of, any_of, array, identifier
 from etl_feed.engine.source import dates, keys
+from etl_feed.engine.source.old_fingerprint import old_fingerprint
 from etl_feed.engine.source.volatility import may_change_unwritten
 from etl_feed.engine.sync import keyless, lines
 from etl_feed.engine.sync.buckets import Buckets, bits_for
@@ -201,16 +200,10 @@ class Adoption:
     def _fingerprint(self) -> str:
         """As release 0.1.0 made it, of all that could bring old rows or values into view."""
         plan = self.reader.plan
-        places = {name: column.position for name, column in plan.relation.columns.items()}
-        columns = sorted(
-            [c.name, c.pg_type, c.is_key, c.declared_type, places.get(c.name), plan.expressions.get(c.name)]
-            for c in plan.target.columns
+        return old_fingerprint(
+            *(plan.relation, plan.target.columns, plan.expressions),
+            where=plan.table.where,
+            tenant_column=plan.tenant_column,
+            value=self.task.feed.value,
+            file_format=self.reader.statements.file_format.name,
         )
-        facts = [
-            columns,
-            plan.table.where,
-            plan.tenant_column,
-            self.task.feed.value,
-            self.reader.statements.file_format.name,
-        ]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]

@@ -23,11 +23,13 @@ def follow_drift(
     asked_for: Collection[str],
     ruled_out: Collection[str],
     shape: Shape | None,
+    ruled_on: Collection[str] | None,
     find_secrets: Callable[[list[str]], Mapping[str, str]],
 ) -> tuple[Target, Shape]:
     """The table as this file sends it, and the receiver's shape once the file is loaded.
 
-    `asked_for` and `ruled_out` are the columns that the feed file names, or leaves out, on purpose.
+    `asked_for` and `ruled_out` are the columns that the feed file names, or leaves out, on purpose. `ruled_on` are
+    those that the feed's tenants know, if this one gets the table first and others have had it.
     """
     key = [column.name for column in wanted.key]
     shape = shape or Shape(key=key, known=list(source_columns), sent=[], types={})
@@ -42,7 +44,10 @@ def follow_drift(
         if spelling(was := shape.key_types.get(column.name, column.pg_type)) != spelling(column.pg_type)
     ]
     left_out = new if feed.on_schema_change != "add" else []
-    problems += [_secret(table, *found) for found in find_secrets([n for n in new if n not in left_out]).items()]
+    unseen = [name for name in new if name not in left_out]
+    if ruled_on is not None:  # a column that has stopped the others must not go to a newcomer
+        unseen += [column.name for column in wanted.columns if column.name not in {*ruled_on, *asked_for, *new}]
+    problems += [_secret(table, *found) for found in find_secrets(unseen).items()]
 
     old_types = shape.types.get(file_format.name, {})
     columns, widened = [], []

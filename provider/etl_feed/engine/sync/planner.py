@@ -28,13 +28,20 @@ class FeedPlan:
 
 
 def plan_tables(
-    source: Database, feed: TenantFeed, file_format: Format, shapes: Mapping[str, Shape], *, in_snapshot: bool = False
+    source: Database,
+    feed: TenantFeed,
+    file_format: Format,
+    shapes: Mapping[str, Shape],
+    ruled_on: Mapping[str, set[str]],
+    *,
+    in_snapshot: bool = False,
 ) -> FeedPlan:
     plans, problems = [], []
     with lock_waits_explained(source) if not in_snapshot else source.transaction():
         for table in feed.tables:
             try:
-                plans.append(TablePlanner(source, feed, file_format, table).plan(shapes.get(table.target)))
+                planner = TablePlanner(source, feed, file_format, table)
+                plans.append(planner.plan(shapes.get(table.target), ruled_on.get(table.target)))
             except PermanentError as problem:
                 if in_snapshot:  # a failed query has ended the transaction
                     raise
@@ -60,7 +67,7 @@ class TablePlanner:
         self._relation = find_relation(source, table.name_parts)
         self._problems: list[EtlFeedError] = []
 
-    def plan(self, shape: Shape | None) -> TablePlan:
+    def plan(self, shape: Shape | None, ruled_on: Collection[str] | None) -> TablePlan:
         table, relation = self._table, self._relation
         once_sent = {name for types in shape.types.values() for name in types} if shape else set()
         expressions = {match_name(name, relation.columns) or name: sql for name, sql in table.expressions.items()}
@@ -96,6 +103,7 @@ class TablePlanner:
             asked_for={*listed, *expressions, *key},
             ruled_out={*excluded, *(once_sent - set(listed) if listed else ())},
             shape=shape,
+            ruled_on=ruled_on,
             find_secrets=lambda new: secret_columns(self._source, relation, new, scope=scope),
         )
         sent = [column.name for column in target.columns]

@@ -10,7 +10,7 @@ from etl_feed.engine.formats.base import Format
 from etl_feed.engine.ledger import inheritance, record, rejects
 from etl_feed.engine.ledger.record import BEFORE_ALL, StoredRecords
 from etl_feed.engine.ledger.rejects import Reject
-from etl_feed.engine.ledger.shapes import shapes
+from etl_feed.engine.ledger.shapes import ruled_on, shapes
 from etl_feed.engine.ledger.watermarks import Watermark
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.records import Doubt, Head, Shape
@@ -46,15 +46,16 @@ class Survey:
         """The snapshot, and what the file does to each table, parents first."""
         feed, source = self.task.feed, self.source
         known, last = shapes(self.ledger, self.stream_id), record.last_position(self.ledger, self.stream_id)
+        ruled = ruled_on(self.ledger, self.stream_id, feed.source_names)
         if last:
             wait_for_standby(source, last, feed.lock_timeout, self.cancellation)
         # Planned twice: first to learn what to lock, then under the locks, when no column can change any more.
-        first_look = plan_tables(source, feed, self.file_format, known).tables
+        first_look = plan_tables(source, feed, self.file_format, known, ruled).tables
         with (
             take_snapshot(source, [plan.query(plan.values.values()) for plan in first_look]) as snapshot,
             self.start_readers() as readers,
         ):
-            plans = plan_tables(source, feed, self.file_format, known, in_snapshot=True).tables
+            plans = plan_tables(source, feed, self.file_format, known, ruled, in_snapshot=True).tables
             tables = self._differences([self._reader(snapshot, plan, readers) for plan in plans], known)
             found = [*self.surprises, source_surprise(snapshot.position, last), *limits.mass_deletes(feed, tables)]
             if (surprises := list(filter(None, found))) and not feed.accept:
