@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # A file's tests stay on one worker, so that they can share an Airflow.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# Between them, these use the catalog queries, settings, locks and migrations that could differ between releases.
+ON_EACH_RELEASE := tests/engine/ledger tests/engine/servers tests/engine/run/test_claim.py tests/upgrade/test_migrations.py \
+	$(addprefix tests/engine/sync/test_,batches.py changes.py keyless_tables.py new_secrets.py partial_references.py)
 
 # Without cached bytecode, every process that imports Airflow starts seconds later.
 unexport PYTHONDONTWRITEBYTECODE
@@ -25,8 +28,10 @@ lint: $(INSTALLED) ## Check style, format, types and imports
 test: lint ## Lint, and run the tests that are not marked heavy
 	$(PYTEST) -m "not heavy"
 
-test-all: lint ## Lint, and run every test
+test-all: lint ## Lint, run every test, and some again on the oldest and the newest Postgres
 	$(PYTEST)
+	$(PYTEST) -m "not heavy" --postgres postgres-14 $(ON_EACH_RELEASE)
+	$(PYTEST) -m "not heavy" --postgres postgres-18 $(ON_EACH_RELEASE)
 
 chaos: $(INSTALLED) ## Run a feed under seeded faults, and check what arrives; set FAULTS and SEED
 	$(BIN)/python -m tests.chaos --faults $(or $(FAULTS),100) --seed $(or $(SEED),1)

@@ -119,10 +119,15 @@ class Postgres(Server):
             self._daemon.stop(signal.SIGQUIT if crash else signal.SIGINT)
             self._daemon = None
 
-    def create_database(self, name: str | None = None, *, template: Database | None = None) -> Database:
+    def create_database(
+        self, name: str | None = None, *, template: Database | None = None, encoding: str | None = None
+    ) -> Database:
         name = name or f"db_{next(self._numbers)}"
-        origin = sql.Identifier(template.name if template else "template1")
-        self.admin.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(sql.Identifier(name), origin))
+        origin = sql.Identifier(template.name if template else "template0" if encoding else "template1")
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} ENCODING {}")
+        self.admin.execute(
+            create.format(sql.Identifier(name), origin, sql.Literal(encoding) if encoding else sql.DEFAULT)
+        )
         return replace(self.admin, name=name)
 
     def drop_database(self, database: Database) -> None:
@@ -153,9 +158,10 @@ class Postgres(Server):
         password_file = self.folder / "password"
         password_file.write_text(self.admin.password)
         folders.give_to_server(password_file)
-        login = [f"--username={SUPERUSER}", f"--pwfile={password_file}", "--auth=scram-sha-256"]
-        # Tests open thousands of connections, and the default 4,096 rounds of hashing would be most of their cost.
-        options = ["--encoding=UTF8", "--no-locale", "--no-sync", "--set=scram_iterations=1"]
+        # Tests open thousands of connections, and SCRAM's default 4,096 rounds of hashing would be most of their cost.
+        auth = ["--auth=md5"] if self.release == "postgres-14" else ["--auth=scram-sha-256", "--set=scram_iterations=1"]
+        login = [f"--username={SUPERUSER}", f"--pwfile={password_file}", *auth]
+        options = ["--encoding=UTF8", "--no-locale", "--no-sync"]
         run([tools.program(self.release, "initdb"), "-D", self.data, *login, *options], **as_server_account())
 
     def _accepts_logins(self) -> bool:

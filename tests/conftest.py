@@ -20,9 +20,13 @@ os.environ["AIRFLOW_HOME"] = str(folders.scratch("airflow-home"))
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "false"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", default="postgres", help="the group of sandbox/tools.toml that runs the databases")
+
+
 @pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
+def postgres(pytestconfig):
+    with Postgres(release=pytestconfig.getoption("postgres")) as server:
         yield server
 
 

@@ -169,3 +169,16 @@ def test_tables_that_would_not_run_or_would_go_to_the_wrong_tenant_are_left_out(
     assert "means something else: public.azure, public.lease." in said
     assert "lacks BYPASSRLS: public.guarded." in said
     cli("run", tmp_path / "shop.yaml")
+
+
+def test_columns_that_the_role_may_not_read_are_left_out(cli, init, rig, tmp_path):
+    reader = rig.source.as_new_role()
+    rig.source.execute(
+        f"""CREATE TABLE staff (id int PRIMARY KEY, tenant_id int, title text, salary int);
+            INSERT INTO staff VALUES (1, 1, 'clerk', 9);
+            GRANT SELECT (id, tenant_id, title) ON staff TO {reader.user}"""
+    )
+    rig.connect("source", reader.airflow_connection())
+    assert "No column looks secret" in init().out
+    assert "This role may not read salary." in (tmp_path / "shop.yaml").read_text()
+    assert "1 row" in cli("run", tmp_path / "shop.yaml").out

@@ -66,6 +66,7 @@ _LAST_WORDS = re.compile(r"^[^\s:]+ ?:  (.+)")  # after FATAL, in the server's l
 _CONFLICT = "conflict with recovery"
 _SILENT = "query_timeout"
 _STANDBY_ADVICE = "On that standby, turn `hot_standby_feedback` on, or raise `max_standby_streaming_delay`."
+_WITHHELD = ("0A", "42", "55000", "XX000")  # not supported, not granted or absent, not in this set-up, no reason given
 _PERMANENT_CLASSES = ("0A", "21", "22", "25006", "28", "3F", "42", "P0")
 _CLASSES_THAT_QUOTE_VALUES = ("22", "23", "P0")
 
@@ -103,6 +104,7 @@ class Database:
         self._patience: timedelta | None = None
         self._hurry: Cancellation | None = None
         self._silent_seconds = 0
+        self._refused: set[str] = set()
         self._connection = self._connect()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="etl-feed-sql")
         release = self._connection.server_version // 10_000
@@ -112,7 +114,7 @@ class Database:
         # Postgres cuts a name at 63 bytes, and spells other letters than ASCII's in its own way.
         name = str(self._keywords["application_name"]).encode("ascii", "replace").decode()
         self._name = f"{name[:50]} {secrets.token_hex(6)}"
-        self.settings: dict[str, object] = {**_SETTINGS, "application_name": self._name, **(settings or {})}
+        self.settings: dict[str, object] = {**_SETTINGS, **(settings or {}), "application_name": self._name}
         if release >= _HAS_TRANSACTION_TIMEOUT:
             self.settings["transaction_timeout"] = 0
 
@@ -159,6 +161,10 @@ class Database:
         return int(self.value("SELECT pg_backend_pid()"))
 
     @property
+    def encoding(self) -> str:
+        return str(self._connection.get_parameter_status("server_encoding"))
+
+    @property
     def url(self) -> str:
         """Without credentials."""
         info = self._connection.info
@@ -187,6 +193,22 @@ class Database:
         """The first column of the first row, or None."""
         rows = self.rows(sql, arguments)
         return rows[0][0] if rows else None
+
+    def value_if_allowed(self, sql: str) -> Any:
+        """None if the server withholds what the query calls. The transaction goes on, and we do not ask again."""
+        if sql in self._refused:
+            return None
+        with self.transaction():
+            try:
+                value = self.value(f"SAVEPOINT optional; {sql}")
+            except DatabaseError as error:
+                if not error.code.startswith(_WITHHELD):
+                    raise
+                self._refused.add(sql)
+                self.execute("ROLLBACK TO optional; RELEASE optional")
+                return None
+            self.execute("RELEASE optional")
+            return value
 
     def result_types(self, query: str) -> list[tuple[int, int]]:
         """Each column's type and type modifier."""
@@ -307,9 +329,11 @@ class Database:
     def _translate(self, error: psycopg2.Error) -> DatabaseError:
         code = error.pgcode
         reason = " ".join((error.diag.message_primary or str(error)).split())
-        if code is None or code.startswith(("08", "57P")) or self._connection.closed:
+        if self._connection.closed or (code or "").startswith(("08", "57P")):
             why = _why_lost(self._connection)
             return DatabaseError(f"Lost the connection to {self.label}{why}", code, reason)
+        if code is None:  # the driver's own
+            return DatabaseError(f"A query to {self.label} failed on this host: {reason}", reason=reason)
         said = reason
         if code.startswith(_CLASSES_THAT_QUOTE_VALUES):
             said = f"{type(error).__name__}, SQLSTATE {code} (the server's log has the text, which may quote a value)"

@@ -6,6 +6,7 @@ import pytest
 
 from etl_feed.engine.commands import preview
 from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.source import pieces
 from sandbox.processes import wait_until
 
 SESSION = "SELECT pg_backend_pid(), name, setting FROM pg_settings WHERE name <> 'application_name' ORDER BY name"
@@ -53,6 +54,21 @@ def test_a_pooled_source_is_left_as_it_was(rig, pooled, mode):
     assert rig.run() == {"expense": 1}
     rig.source.execute(f"ALTER DATABASE {rig.source.name} RESET ALL")
     rig.assert_equal("expense")
+
+
+def test_parallel_readers_share_one_snapshot_through_a_pooler(rig, pooled, monkeypatch):
+    monkeypatch.setattr(pieces, "_PAGES_PER_PIECE", 5)
+    monkeypatch.setattr(pieces, "_FEWEST_ROWS_TO_SPLIT", 1)
+    rig.source.execute("INSERT INTO expense SELECT n, n, now(), '1 h' FROM generate_series(3, 5000) n")
+    source = pooled("source", "transaction", default_pool_size=3, server_round_robin=1)
+    seen_by = {"pid": "pg_backend_pid()", "began": "pg_current_snapshot()::text", "zone": "current_setting('TimeZone')"}
+    rig.configure({"name": "expense", "expressions": seen_by}, parallelism=2)
+    assert rig.run() == {"expense": 5000}
+    assert rig.received("SELECT (count(DISTINCT pid), count(DISTINCT began), max(zone))::text FROM expense") == [
+        "(2,1,UTC)"
+    ]
+    for number in range(6):
+        source.execute("INSERT INTO expense VALUES (%s)", [-number])
 
 
 def test_a_query_behind_a_pooler_is_stopped_when_we_give_up(rig, pooled):

@@ -17,7 +17,7 @@ from etl_feed.engine.run.guards import slips, unaccepted_value
 from etl_feed.engine.run.preflight import Findings, examine
 from etl_feed.engine.run.window import Window, choose_window
 from etl_feed.engine.run.work import Access
-from etl_feed.engine.source.snapshot import position_of, source_surprise
+from etl_feed.engine.source.position import position_of, source_surprise
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _EXPORT_SETTINGS = (
     "on_orphan",
     "batch_size",
     "parallelism",
+    "row_security",
     "lock_timeout",
 )
 

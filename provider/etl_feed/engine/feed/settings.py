@@ -24,6 +24,7 @@ from etl_feed.engine.feed.values import (
     Parallelism,
     Percentage,
     Positive,
+    RowSecurity,
     Several,
     Size,
     Text,
@@ -212,6 +213,10 @@ class Settings(Model):
         description="Export in key ranges of this many rows, so a crashed export resumes. A table may set its own.",
     )
     parallelism: Parallelism = Field(default=1, description="Source connections for one export, from 1 to 32.")
+    row_security: RowSecurity = Field(
+        default="refuse",
+        description="A row-level policy on the source's login stops the run, or with `apply` decides which rows go.",
+    )
     lock_timeout: Duration = Field(
         default=timedelta(minutes=5), description="How long an export waits for its table locks."
     )

@@ -101,6 +101,8 @@ FileFormat = Annotated[_Format, any_case(_Format)]
 Upload = Annotated[_Upload, any_case(_Upload)]
 OnSchemaChange = Annotated[_OnSchemaChange, any_case(_OnSchemaChange)]
 Deletes = Annotated[_Deletes, any_case(_Deletes)]
+_RowSecurity = Literal["refuse", "apply"]
+RowSecurity = Annotated[_RowSecurity, any_case(_RowSecurity)]
 Layout = Annotated[_Layout, any_case(_Layout)]
 
 

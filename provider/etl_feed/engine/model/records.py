@@ -50,26 +50,40 @@ class TableCount(BaseModel):
 
 
 class Position(BaseModel):
-    """How far a snapshot had come in the source's history."""
+    """How far a snapshot had come in the source's history. What the server would not tell is none."""
 
-    cluster: str
     database: int
-    timeline: int
-    next_xid: int
-    lsn: int = 0
     is_standby: bool = False
+    horizon: int = 0  # every transaction below this id had ended
+    next_xid: int  # and none from this one up
+    cluster: str | None = None
+    started_at: datetime | None = None  # the server's. Until then, it may have been restored or promoted
+    timeline: int | None = None
+    lsn: int | None = None
 
     def is_same_source(self, other: "Position") -> bool:
-        return (self.cluster, self.database) == (other.cluster, other.database)
+        return self.database == other.database and (
+            self.cluster == other.cluster or not (self.cluster and other.cluster)
+        )
 
-    def lags_behind(self, last: "Position") -> bool:
+    def may_lag_behind(self, last: "Position") -> bool:
         """A later timeline has left the other behind for good, so there is nothing to wait for."""
-        is_behind = self.next_xid < last.next_xid or self.lsn < last.lsn
-        return self.is_standby and self.is_same_source(last) and self.timeline <= last.timeline and is_behind
+        if not self.is_standby or not self.is_same_source(last) or self._timelines_since(last) > 0:
+            return False
+        if self.next_xid < last.next_xid:
+            return True
+        if self.lsn is not None and last.lsn is not None:
+            return self.lsn < last.lsn
+        # Ids do not end in order. So it must be the same server, or have seen the end of all that had begun.
+        is_same_server = self.started_at is not None and self.started_at == last.started_at
+        return not is_same_server and self.horizon < last.next_xid
 
     def went_back_from(self, last: "Position") -> bool:
         """As a primary does that was restored from a disk's snapshot, or was replaced by its standby."""
-        return not self.is_standby and (self.timeline, self.next_xid) < (last.timeline, last.next_xid)
+        return not self.is_standby and (self._timelines_since(last), self.next_xid) < (0, last.next_xid)
+
+    def _timelines_since(self, last: "Position") -> int:
+        return self.timeline - last.timeline if self.timeline and last.timeline else 0
 
 
 class Head(BaseModel):

@@ -35,11 +35,10 @@ def export(work: Work) -> Export:
     # With several readers, the first connection only holds the snapshot and plans.
     with work.source(feed.parallelism + (feed.parallelism > 1)) as (source, connections), Scratch(folder) as scratch:
         keywords = work.connections.postgres(feed.source_conn_id) if connections > 1 else {}
-        timeouts = (feed.lock_timeout, feed.query_timeout)
         survey = replace(
             survey_for(work, window, source, session.ledger, stream_id, scratch, keeping),
             start_readers=partial(
-                start_readers, connections - 1, source, keywords, timeouts, folder, work.cancellation
+                start_readers, connections - 1, source, keywords, feed.query_timeout, folder, work.cancellation
             ),
             working_on=audit.table,
             progress=audit.progress if work.progress else None,

@@ -67,7 +67,7 @@ class Access:
         label = f"the source (connection {feed.source_conn_id})"
         with (
             self._slots(f"source {feed.source_conn_id}", feed.max_source_connections, wanted) as granted,
-            open_source(label, keywords, feed.lock_timeout, self.cancellation) as source,
+            open_source(label, keywords, feed.lock_timeout, self.cancellation, feed.row_security) as source,
         ):
             source.limit_waiting(feed.query_timeout)
             yield source, granted

@@ -1,7 +1,7 @@
 """What the source's catalog says of a table."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from etl_feed.engine.database import Database
@@ -35,7 +35,8 @@ _STORED_ELSEWHERE = {
                       WHERE hypertable_schema = %(schema)s AND hypertable_name = %(name)s""",
 }
 _COLUMNS = """
-    SELECT attname, attnum, attnotnull, attgenerated = 'v', coalesce(collisdeterministic, true), atttypid, atttypmod
+    SELECT attname, attnum, attnotnull, attgenerated = 'v', coalesce(collisdeterministic, true),
+           has_column_privilege(attrelid, attnum, 'SELECT'), atttypid, atttypmod
     FROM pg_attribute LEFT JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
@@ -60,6 +61,7 @@ class SourceColumn:
     not_null: bool
     is_virtual: bool  # worked out when it is read
     has_exact_collation: bool
+    is_granted: bool
     type: SourceType
 
     @property
@@ -85,6 +87,7 @@ class Relation:
     is_derived: bool  # a view or a foreign table
     has_transaction_ids: bool  # its rows are in this server's heap, and the role may read their xmin
     family: dict[int, str]  # itself, and its partitions or heirs, each with a mark that changes when it is replaced
+    encoding: str  # of its database
     columns: dict[str, SourceColumn]
     primary_key: list[str]
     unique_keys: list[list[str]]
@@ -93,6 +96,18 @@ class Relation:
     @property
     def sql(self) -> str:
         return identifier(self.schema, self.name)
+
+    @property
+    def granted_part(self) -> "Relation":
+        """Without the columns that the role may not read, and the keys that have one."""
+        columns = {name: column for name, column in self.columns.items() if column.is_granted}
+        return replace(
+            self,
+            columns=columns,
+            primary_key=self.primary_key if columns.keys() >= set(self.primary_key) else [],
+            unique_keys=[key for key in self.unique_keys if columns.keys() >= set(key)],
+            foreign_keys=[key for key in self.foreign_keys if columns.keys() >= set(key.columns)],
+        )
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
@@ -128,7 +143,8 @@ def find_relation(source: Database, name_parts: Sequence[str]) -> Relation:
     if not readable:
         raise PermanentError(
             f"Role {role} may not read {schema_name}.{name}. Run: GRANT USAGE ON SCHEMA {identifier(schema_name)} "
-            f"TO {identifier(role)}; GRANT SELECT ON {identifier(schema_name, name)} TO {identifier(role)};"
+            f"TO {identifier(role)}; GRANT SELECT ON {identifier(schema_name, name)} TO {identifier(role)}; "
+            "SELECT on the columns that the feed reads is enough."
         )
     return describe(source, oid, schema_name, name)
 
@@ -150,9 +166,12 @@ def describe(source: Database, oid: int, schema: str, name: str) -> Relation:
         is_derived=kind in ("v", "f"),
         has_transaction_ids=all(in_heap for _, _, _, in_heap, _ in members) and not is_elsewhere,
         family=family,
+        encoding=source.encoding,
         columns={
-            column: SourceColumn(column, position, not_null, is_virtual, is_exact, type)
-            for (column, position, not_null, is_virtual, is_exact, _, _), type in zip(columns, types, strict=True)
+            column: SourceColumn(column, position, not_null, is_virtual, is_exact, is_granted, type)
+            for (column, position, not_null, is_virtual, is_exact, is_granted, _, _), type in zip(
+                columns, types, strict=True
+            )
         },
         primary_key=next((names for primary, names in unique if primary), []),
         unique_keys=[names for _, names in unique if indexes_cover_all],

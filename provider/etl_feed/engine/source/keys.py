@@ -8,7 +8,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from etl_feed.engine.model.columns import INTEGER_KINDS, Kind
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.sqltext import array, literal
+from etl_feed.engine.source.encodings import UNCHECKED
 from etl_feed.engine.source.plan import TablePlan
 
 HASH_MARK, HASH_LENGTH = b"~", 33
@@ -32,7 +34,8 @@ def key_of(plan: TablePlan, values: Mapping[str, str] | None = None) -> str:
         return plan.values[name] if is_never_null(plan, name) else f"coalesce(({plan.values[name]})::text, 'NULL')"
     kinds = {column.name: column.kind for column in plan.target.key}
     parts = [_ONE_SPELLING.get(kinds[name], "({})").format((values or plan.values)[name]) for name in plan.shape.key]
-    return f"encode(convert_to(ARRAY[{', '.join(f'{part}::text' for part in parts)}]::text, 'UTF8'), 'hex')"
+    encoding = UNCHECKED if plan.relation.encoding == UNCHECKED else "UTF8"
+    return f"encode(convert_to(ARRAY[{', '.join(f'{part}::text' for part in parts)}]::text, '{encoding}'), 'hex')"
 
 
 def is_never_null(plan: TablePlan, name: str) -> bool:
@@ -44,7 +47,7 @@ def compared_values(plan: TablePlan) -> list[str]:
 
 
 def hash_of(values: Iterable[str]) -> str:
-    text = f"convert_to(ROW({', '.join(values)})::text, 'UTF8')"
+    text = f"convert_to(ROW({', '.join(values)})::text, '{UNCHECKED}')"
     return f"{literal(HASH_MARK.decode())} || encode(substr(sha256({text}), 1, 16), 'hex')"
 
 
@@ -52,7 +55,14 @@ def readable(plan: TablePlan, key: bytes) -> str:
     """As the text of an array, which is how rejects are stored."""
     if not plan.target.key:
         return f"{{{key[1:HASH_LENGTH].decode()}}}"
-    return f"{{{key.decode()}}}" if is_plain(plan) else bytes.fromhex(key.decode()).decode()
+    try:
+        return f"{{{key.decode()}}}" if is_plain(plan) else bytes.fromhex(key.decode()).decode()
+    except UnicodeDecodeError as error:
+        spelled = shown(plan, error.object.decode(errors="backslashreplace"))
+        raise PermanentError(
+            f"Table {plan.table.name} has the key {spelled}, which is not UTF-8. Correct it at the source.",
+            code="not_utf8",
+        ) from None
 
 
 def from_readable(plan: TablePlan, text: str) -> bytes:

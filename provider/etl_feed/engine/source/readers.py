@@ -25,10 +25,11 @@ from etl_feed.engine.formats.base import BlockSink
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.sqltext import literal
-from etl_feed.engine.source.snapshot import open_source
 
 T = TypeVar("T")
 Read = Callable[[BlockSink], int]  # passes on one statement's blocks, and returns its number of rows
+
+_MAY_SHARE_SNAPSHOT = "SELECT has_function_privilege('pg_export_snapshot()', 'EXECUTE')"
 
 
 class Reader:
@@ -65,19 +66,20 @@ def start_readers(
     count: int,
     source: Database,
     keywords: Mapping[str, Any],
-    timeouts: tuple[timedelta, timedelta],  # for a lock, and for a query
+    query_timeout: timedelta,
     folder: Path,
     cancellation: Cancellation,
 ) -> Iterator[list[Reader]]:
+    """None where the server shares no snapshots: the export then reads by itself."""
     with ExitStack() as stack:
         readers = []
-        for _ in range(count):
+        for _ in range(count if count and source.value_if_allowed(_MAY_SHARE_SNAPSHOT) else 0):
             process = subprocess.Popen([sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             stack.enter_context(process)
             stack.callback(process.kill)
             readers.append(Reader(process, folder, cancellation))
             snapshot = source.value("SELECT pg_export_snapshot()")
-            readers[-1].send((source.label, dict(keywords), *timeouts, snapshot, os.getpid()))
+            readers[-1].send((source.label, dict(keywords), source.settings, query_timeout, snapshot, os.getpid()))
         yield readers
 
 
@@ -97,9 +99,9 @@ def read_in_order(
 
 
 def _serve() -> None:
-    label, keywords, lock_timeout, query_timeout, snapshot, export_pid = pickle.load(sys.stdin.buffer)
+    label, keywords, settings, query_timeout, snapshot, export_pid = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with, args=(export_pid,), daemon=True).start()
-    with open_source(label, keywords, lock_timeout, Cancellation()) as source, source.transaction():
+    with Database(label, keywords, Cancellation(), settings) as source, source.transaction():
         source.limit_waiting(query_timeout)
         source.execute(f"SET TRANSACTION SNAPSHOT {literal(snapshot)}")
         while sys.stdin.buffer.peek():  # type: ignore[union-attr]

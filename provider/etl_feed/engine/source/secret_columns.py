@@ -68,6 +68,8 @@ def _suspect(source: Database, relation: Relation, scope: str | None) -> Suspect
 
 
 def _sample(source: Database, relation: Relation, scope: str | None, column: str) -> set[str]:
+    if not relation.columns[column].is_granted:
+        return set()
     name, kind = identifier(column), relation.columns[column].type.kind
     select, pools = f"SELECT {name} FROM {relation.sql}", []
     if relation.has_transaction_ids:

@@ -83,6 +83,8 @@ class TablePlanner:
         }
         ignored = self._names("ignore_changes", table.ignore_changes, available)
         cursor, (tenant_column, scope) = self._cursor(), self._scope()
+        plain = [name for name in names if name not in expressions]
+        self._check_grants([*plain, tenant_column, cursor.name if cursor else None])
         if "." in table.target and table.target != table.name_parts[-1] and self._feed.format == "sql":
             self._problem("has a dot in its `target`, which names no schema: tables go into the login's default one.")
         raise_all(self._problems)
@@ -139,6 +141,16 @@ class TablePlanner:
                 self._problem(f"has no column {name}, which `{setting}` names.{hint}")
         return found
 
+    def _check_grants(self, read: Iterable[str | None]) -> None:
+        relation = self._relation
+        if barred := [name for name in dict.fromkeys(read) if name and not relation.columns[name].is_granted]:
+            role = self._source.value("SELECT current_user")
+            self._problem(
+                f"has columns that role {role} may not read: {', '.join(barred)}. Leave them out with `exclude` or "
+                f"`columns`, or run: GRANT SELECT ({', '.join(map(identifier, barred))}) ON {relation.sql} "
+                f"TO {identifier(role)};"
+            )
+
     def _key(self, names: list[str], available: list[str]) -> list[str]:
         if self._table.append_only:
             return []
@@ -183,7 +195,10 @@ class TablePlanner:
                 raise
             way_out = "Check its `where` and `expressions`, the tenant's `value`, and the role's rights."
             if "row-level security" in error.reason:
-                way_out = "A policy could hide rows unnoticed: give the role BYPASSRLS, or export a view."
+                way_out = (
+                    "A policy could hide rows unnoticed. If the tenant is to get just the rows that it shows this "
+                    "role, set `row_security: apply`; else give the role BYPASSRLS."
+                )
             raise PermanentError(f"Table {self._table.name} cannot be read: {error.reason}. {way_out}") from None
         derived = {name: result for name, result in zip(raw, results, strict=True) if name in expressions}
         resolved = resolve_types(self._source, *zip(*derived.values(), strict=True)) if derived else []

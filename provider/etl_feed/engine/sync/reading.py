@@ -47,7 +47,8 @@ class TableReader:
         """All that shapes a row's text beside the row itself. A stamp holds only for as long as this does."""
         plan, relation, statements = self.plan, self.plan.relation, self.statements
         columns = [(relation.columns.get(name), plan.types[name]) for name in plan.values]
-        server = (self.snapshot.server.isoformat(), self.snapshot.position.cluster, self.snapshot.position.database)
+        position = self.snapshot.position
+        server = ((position.started_at or self.snapshot.taken_at).isoformat(), position.cluster, position.database)
         text = (statements.outputs(), statements.is_unfit, statements.file_format.copy_options, self._salt)
         return f"{lines.digest_of(server, relation.oid, relation.family[relation.oid], columns, text):016x}"
 
@@ -134,7 +135,7 @@ class TableReader:
             oids, by_member = self._member_salts
             salts = by_member[np.searchsorted(oids, lines.numbers(members))]
         # An id that is still open may belong to a row from an earlier round, and may yet write it again.
-        return np.where(xids < self.snapshot.horizon, xids.view(np.uint64) ^ salts, np.uint64(0))
+        return np.where(xids < self.snapshot.position.horizon, xids.view(np.uint64) ^ salts, np.uint64(0))
 
     @cached_property
     def _member_salts(self) -> tuple[Array, Array]:

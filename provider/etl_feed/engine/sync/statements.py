@@ -8,6 +8,7 @@ from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
 from etl_feed.engine.model.sqltext import any_of
 from etl_feed.engine.source import keys
+from etl_feed.engine.source.encodings import KINDS_WITH_TEXT, has_no_utf8
 from etl_feed.engine.source.plan import TablePlan
 
 _MOST_DIGITS = 1000  # that a numeric can be declared with
@@ -38,9 +39,14 @@ class Statements:
             if not keys.is_never_null(plan, name)
         ]
         columns = plan.target.columns
-        return null_keys + [
-            (c.name, check) for c in columns for check in self.file_format.checks(c, plan.values[c.name])
+        # Before the format's checks, which take the text to be sound.
+        unreadable = [
+            (c.name, Check(condition, "not_utf8", "has bytes that cannot be read as UTF-8"))
+            for c in columns
+            if c.kind in KINDS_WITH_TEXT and (condition := has_no_utf8(plan.relation.encoding, plan.values[c.name]))
         ]
+        unfit = [(c.name, check) for c in columns for check in self.file_format.checks(c, plan.values[c.name])]
+        return null_keys + unreadable + unfit
 
     @property
     def is_unfit(self) -> str:

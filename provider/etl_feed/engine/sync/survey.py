@@ -15,8 +15,9 @@ from etl_feed.engine.ledger.watermarks import Watermark
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.records import Doubt, Head, Shape
 from etl_feed.engine.source.plan import TablePlan
+from etl_feed.engine.source.position import check_is_recent, source_surprise, wait_for_standby
 from etl_feed.engine.source.readers import Reader
-from etl_feed.engine.source.snapshot import Snapshot, source_surprise, take_snapshot, wait_for_standby
+from etl_feed.engine.source.snapshot import Snapshot, take_snapshot
 from etl_feed.engine.sync import keyless, limits, references
 from etl_feed.engine.sync.adoption import Adoption, Past
 from etl_feed.engine.sync.planner import plan_tables
@@ -47,14 +48,15 @@ class Survey:
         feed, source = self.task.feed, self.source
         known, last = shapes(self.ledger, self.stream_id), record.last_position(self.ledger, self.stream_id)
         ruled = ruled_on(self.ledger, self.stream_id, feed.source_names)
-        if last:
-            wait_for_standby(source, last, feed.lock_timeout, self.cancellation)
+        waited_for = wait_for_standby(source, last, feed.lock_timeout, self.cancellation) if last else None
         # Planned twice: first to learn what to lock, then under the locks, when no column can change any more.
         first_look = plan_tables(source, feed, self.file_format, known, ruled).tables
         with (
             take_snapshot(source, [plan.query(plan.values.values()) for plan in first_look]) as snapshot,
             self.start_readers() as readers,
         ):
+            if last and waited_for:
+                check_is_recent(source, snapshot.position, waited_for, last)
             plans = plan_tables(source, feed, self.file_format, known, ruled, in_snapshot=True).tables
             tables = self._differences([self._reader(snapshot, plan, readers) for plan in plans], known)
             found = [*self.surprises, source_surprise(snapshot.position, last), *limits.mass_deletes(feed, tables)]

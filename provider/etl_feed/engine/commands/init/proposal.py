@@ -15,7 +15,8 @@ from etl_feed.engine.source.secret_columns import secret_columns
 # Partitions and heirs are read through their parent.
 _TABLES = """
     SELECT c.oid, n.nspname, c.relname,
-           has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), row_security_active(c.oid)
+           has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'),
+           row_security_active(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'etl_feed')
       AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
@@ -36,8 +37,12 @@ class Proposal:
     @property
     def withheld(self) -> list[str]:
         """The columns, and the whole tables, that look secret."""
-        settings = [table.settings for table in self.tables]
-        columns = [f"{each['name']}.{name}" for each in settings for name in each.get("exclude", ())]
+        columns = [
+            f"{table.settings['name']}.{name}"
+            for table in self.tables
+            for name in table.settings.get("exclude", ())
+            if name not in table.barred
+        ]
         return [*columns, *(table.settings["name"] for table in self.secret)]
 
 
@@ -45,7 +50,8 @@ def propose(
     source: Database, *, schemas: Sequence[str] = (), tenant_column: str | None = None, single_tenant: bool = False
 ) -> Proposal:
     proposal = Proposal()
-    relations = _relations(source, schemas, proposal.notes)
+    whole = {relation.oid: relation for relation in _relations(source, schemas, proposal.notes)}
+    relations = [relation.granted_part for relation in whole.values()]
     column = None if single_tenant else find_tenant_column(relations, tenant_column, proposal.notes)
     scopes, ownership = {relation.oid: Scope(None) for relation in relations}, None
     if column:
@@ -67,6 +73,10 @@ def propose(
         secrets = secret_columns(source, relation, relation.columns)
         is_taken = names[relation.name.casefold()] > 1
         table = propose_table(relation, scopes.get(relation.oid), secrets, name_is_taken=is_taken)
+        if barred := [name for name in whole[relation.oid].columns if name not in relation.columns]:
+            table.barred = barred
+            table.settings["exclude"] = [*table.settings.get("exclude", ()), *barred]
+            table.remarks.append(f"This role may not read {', '.join(barred)}.")
         if parents := ownership and ownership.parents_that_may_be_absent(relation):
             table.remarks.append(
                 f"Its rows may point to rows of {' and '.join(parents)} that the tenant does not get: see `on_orphan`."
@@ -115,5 +125,10 @@ def _relations(source: Database, schemas: Sequence[str], notes: list[str]) -> li
         right = "BYPASSRLS, since row-level security hides rows from it" if guarded else "SELECT"
         raise FeedError(f"There is no table that this role may read in {source.label}. Grant it {right}.")
     _note(notes, "These tables are left out, since this role may not read them", barred)
-    _note(notes, "These tables are left out, since they have row-level security and this role lacks BYPASSRLS", guarded)
+    _note(
+        notes,
+        "These tables need `row_security: apply`, and are left out, since they have row-level security and this role "
+        "lacks BYPASSRLS",
+        guarded,
+    )
     return relations

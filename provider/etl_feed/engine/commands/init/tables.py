@@ -22,6 +22,7 @@ _UPDATE_STAMP = re.compile(
 class ProposedTable:
     settings: dict[str, Any]
     remarks: list[str] = field(default_factory=list)
+    barred: list[str] = field(default_factory=list)  # the columns that the role may not read
     is_secret: bool = False  # it cannot go without a secret: each of its keys has one, or nothing else is there
 
 
