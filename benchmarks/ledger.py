@@ -1,13 +1,18 @@
 """Time the monitoring page and the ledger's public views on a year of synthetic runs: `python -m benchmarks.ledger`."""
 
 import argparse
+import io
+import json
+import re
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from os import environ
+from pathlib import Path
 
+from benchmarks.completeness import require
 from sandbox import folders
 from sandbox.postgres import Database, Postgres
 
@@ -84,25 +89,62 @@ def fill(ledger: Database, *, tenants: int, runs: int, tables: int) -> None:
     ledger.execute("VACUUM ANALYZE")
 
 
+def write_feed(ledger: Database, tenants: int) -> Path:
+    """Its tenants come from a query, which the ledger has heard of."""
+    from etl_feed.engine.commands.listing import list_tenants
+    from etl_feed.engine.feed import load_feed
+    from etl_feed.engine.ledger.schema import connect_ledger
+    from etl_feed.engine.model.cancellation import Cancellation
+    from etl_feed.hooks import AirflowConnections
+
+    path = folders.scratch("feed") / "expenses.yaml"
+    columns = "'tenant_' || n AS id, n AS value, 'sftp_' || n AS sftp_conn_id, n || '@example.com' AS email"
+    feed = {
+        **dict.fromkeys(["source_conn_id", "ledger_conn_id"], "ledger"),
+        "name": "expenses",
+        "schedule": "@daily",
+        "incremental": True,
+        "tenant_column": "tenant_id",
+        "export_location": str(path.parent),
+        "remote_dir": "inbox",
+        "tables": [{"name": "report"}],
+        "tenants_from": {"query": f"SELECT {columns} FROM generate_series(1, {tenants}) n"},
+    }
+    path.write_text(json.dumps(feed))
+    with connect_ledger("the ledger", ledger.params) as session:
+        list_tenants(session, load_feed(path), AirflowConnections(), Cancellation())
+    return path
+
+
 def overview(tenants: int) -> Callable[[], object]:
     """What a request does once Airflow has said who may see what: connect, read, and render."""
-    from etl_feed.engine.commands.status import Expected
+    from etl_feed.engine.commands.status import STAND_INS, Expected
+    from etl_feed.page.app import TENANTS_A_PAGE
+    from etl_feed.page.listed import with_listed_tenants
     from etl_feed.page.overview import survey
     from etl_feed.page.rendering import render
     from etl_feed.page.tenants import Watched
 
-    watched = [
-        Watched("ledger", Expected(feed="expenses", tenant=f"tenant_{number + 1}", schedule="@daily"), "expenses")
-        for number in range(tenants)
-    ]
-
     def show() -> str:
-        found = survey(watched)
-        if found.notices:
-            raise RuntimeError(found.notices[0].text)
+        stand_in = Watched("ledger", Expected(feed="expenses", tenant=STAND_INS["listed"]), "expenses")
+        found = survey(with_listed_tenants([stand_in]))
+        require("Tenants on the page", len(found.conditions), tenants)
         filters = dict.fromkeys(["feed", "search", "state"], "")
         page = {"home": "/", "page": 1, "more": False, "feeds": [], "broken": [], "filters": filters}
-        return render("overview", overview=found, shown=found.conditions, **page)
+        return render("overview", overview=found, shown=found.conditions[:TENANTS_A_PAGE], **page)
+
+    return show
+
+
+def status(feed: Path, tenants: int) -> Callable[[], object]:
+    """The command once Airflow has loaded: read the feed, ask its query and the ledger, and print."""
+    from etl_feed.cli import status as command
+    from etl_feed.cli.console import Console
+
+    def show() -> None:
+        out = io.StringIO()
+        command.status(argparse.Namespace(feed_file=str(feed), tenant=None), Console(out, out, as_json=False))
+        require("Tenants in `status`", len(re.findall(r"^tenant_\d+ ", out.getvalue(), re.MULTILINE)), tenants)
 
     return show
 
@@ -130,7 +172,9 @@ def main() -> None:
                       pg_size_pretty(pg_database_size(current_database()))"""
         )
         print(f"{runs:,} runs, {audit_rows:,} audit rows, {disk}. Medians of five:")
+        feed = write_feed(ledger, size.tenants)
         report("The overview page", overview(size.tenants))
+        report("`status`", status(feed, size.tenants))
         with closing(ledger.connect(autocommit=True)) as connection, connection.cursor() as cursor:
             cursor.execute("SET search_path = etl_feed")
             for query in QUERIES:

@@ -4,124 +4,100 @@ import argparse
 import json
 import multiprocessing
 import os
-import secrets
 import statistics
-import sys
-import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.completeness import count_rows, require
-from benchmarks.measuring import Sample, measure
+import psutil
+
+from benchmarks.completeness import require
+from benchmarks.estate import DAG_FILE, ROWS, Estate
 from sandbox import folders
+from sandbox.airflow import Airflow
 from sandbox.postgres import Postgres
 from sandbox.proxy import Proxy
+from sandbox.releases import released_code
 from sandbox.sftp import Sshd
 
-ROWS = 50  # of each tenant in each table
+CASES = ("scheduler", "unchanged", "hung", "connections", "parsing")
 LIMITS = {"max_source_connections": 3, "max_sftp_connections": 2}
 CROWD = 12  # jobs that compete for those
-
-_TABLE = """
-    CREATE TABLE {name} (id bigint PRIMARY KEY, tenant_id int NOT NULL, amount numeric(12, 2), email text,
-                         updated_at timestamptz NOT NULL DEFAULT now());
-    INSERT INTO {name} SELECT n, n / {rows}, n / 100.0, n || '@example.com' FROM generate_series(0, {last}) n;
-    CREATE INDEX ON {name} (tenant_id);
-"""
-_DAG_FILE = "from etl_feed import feed_dag\n\nairflow_dag = feed_dag({feed!r})\n"
+HUNG, SFTP_TIMEOUT_SECONDS = 20, 30
 
 
-class Estate:
-    """One source, one ledger and one SFTP host for all tenants."""
-
-    def __init__(self, postgres: Postgres, sshd: Sshd, tenants: int, tables: int) -> None:
-        self.postgres, self.sshd = postgres, sshd
-        self.source, self.ledger = postgres.create_database("source"), postgres.create_database("ledger")
-        self.tables = [f"table_{number}" for number in range(tables)]
-        for name in self.tables:
-            self.source.execute(_TABLE.format(name=name, rows=ROWS, last=tenants * ROWS - 1))
-        self.source.execute("VACUUM ANALYZE")
-        self.airflow_home = folders.scratch("airflow")
-
-    def new_feed(self, tenants: int, **settings: object) -> Path:
-        folder = folders.scratch("tenants")
-        feed = {
-            "name": f"bench_{secrets.token_hex(4)}",
-            "source_conn_id": "source",
-            "ledger_conn_id": "ledger",
-            "sftp_conn_id": "sftp",
-            "export_location": str(folder),
-            "tenant_column": "tenant_id",
-            "incremental": True,
-            "zip": True,
-            "tables": [{"name": name, "cursor": "updated_at"} for name in self.tables],
-            "tenants": [
-                {"id": f"tenant_{number}", "value": number, "remote_dir": str(self.sshd.new_folder())}
-                for number in range(tenants)
-            ],
-            **settings,
-        }
-        (folder / "feed.yaml").write_text(json.dumps(feed, indent=1))
-        return folder / "feed.yaml"
-
-    def environment(self, postgres_port: int | None = None, sftp_port: int | None = None) -> dict[str, str]:
-        port = postgres_port or self.postgres.port
-        return {
-            "AIRFLOW_HOME": str(self.airflow_home),
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.postgres.admin.at(port).uri.replace("://", "+psycopg2://", 1),
-            "AIRFLOW_CONN_SOURCE": self.source.at(port).airflow_connection(),
-            "AIRFLOW_CONN_LEDGER": self.ledger.at(port).airflow_connection(),
-            "AIRFLOW_CONN_SFTP": self.sshd.airflow_connection(port=sftp_port),
-        }
-
-    def run(self, feed: Path, jobs: int) -> Sample:
-        command = [Path(sys.executable).with_name("airflow"), "etl-feed", "run", feed, "--jobs", jobs]
-        sample = measure(command, feed.parent, self.environment())
-        self.check_deliveries(feed)
-        return sample
-
-    def check_deliveries(self, feed: Path) -> None:
-        for tenant in json.loads(feed.read_text())["tenants"]:
-            rows = [count_rows(file) for file in Path(tenant["remote_dir"]).glob("*.zip")]
-            require(f"Rows in the files of {tenant['id']}", rows, [ROWS * len(self.tables)])
-
-    @contextmanager
-    def peak_connections(self) -> Iterator[Counter[str]]:
-        """The most at one time: to each database as Postgres lists them, and to `sftp` as the kernel does."""
-        peaks: Counter[str] = Counter()
-        ended = threading.Event()
-
-        def watch() -> None:
-            nonlocal peaks
-            with closing(self.postgres.admin.connect(autocommit=True)) as connection, connection.cursor() as cursor:
-                while not ended.wait(0.01):
-                    cursor.execute("SELECT datname FROM pg_stat_activity WHERE backend_type = 'client backend'")
-                    peaks |= Counter(name for (name,) in cursor) + Counter(sftp=_established_to(self.sshd.port))
-
-        threading.Thread(target=watch).start()
-        try:
-            yield peaks
-        finally:
-            ended.set()
+@contextmanager
+def scheduling(estate: Estate, feeds: Sequence[Path], slots: int, **connections: str) -> Iterator[Airflow]:
+    """With a DAG for each feed, and LocalExecutor."""
+    dags = folders.scratch("dags")
+    for number, feed in enumerate(feeds):
+        (dags / f"feed_{number}.py").write_text(DAG_FILE.format(feed=str(feed)))
+    env = {name: value for name, value in estate.environment().items() if name.startswith("AIRFLOW_CONN_")}
+    env |= {"AIRFLOW__CORE__PARALLELISM": str(slots), "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO"}
+    env |= {"AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "1", "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "300"}
+    with Airflow(estate.postgres.create_database(), dags, connections=connections, env=env) as airflow:
+        yield airflow
 
 
-def _established_to(port: int) -> int:
-    # psutil would also search every process for each socket's owner, which takes longer than a connection lasts.
-    sockets = {tuple(line.split()[1:4]) for line in Path("/proc/net/tcp").read_text().splitlines()}
-    return sum(remote.endswith(f":{port:04X}") and state == "01" for _, remote, state in sockets)
+def _dag_run(estate: Estate, airflow: Airflow, feed: Path, ends_as: str = "success") -> tuple[float, float, float]:
+    """Its seconds, those until its last delivery, and the CPU seconds of all Airflow's processes."""
+    dag_id = json.loads(feed.read_text())["name"]
+    airflow.unpause(dag_id)
+    before = _cpu_of(airflow)
+    require("The DAG run's state", airflow.wait_for_run(dag_id, airflow.trigger(dag_id)), ends_as)
+    cpu = _cpu_of(airflow) - before
+    estate.check_deliveries(feed)
+    [(start, end)] = airflow.metadata.query("SELECT start_date, end_date FROM dag_run WHERE dag_id = %s", [dag_id])
+    [(last,)] = estate.ledger.query("SELECT max(delivered_at) FROM etl_feed.run WHERE dag_id = %s", [dag_id])
+    return (end - start).total_seconds(), (last - start).total_seconds(), cpu
 
 
-def time_runs(estate: Estate, sizes: list[int], jobs: int) -> None:
-    estate.run(estate.new_feed(1), 1)  # no case pays for compiling bytecode, or for making the ledger
-    print("| Tenants | Jobs | Time (s) | Per tenant (s) | CPU per tenant (s) |", "|---" * 5 + "|", sep="\n")
-    for tenants in sizes:
-        sample = estate.run(estate.new_feed(tenants), jobs)
-        shares = f"{sample.seconds / tenants:.2f} | {sample.cpu_seconds / tenants:.2f}"
-        print(f"| {tenants} | {jobs} | {sample.seconds:.1f} | {shares} |", flush=True)
+def _cpu_of(airflow: Airflow) -> float:
+    roots = [psutil.Process(daemon.pid) for daemon in airflow.daemons.values()]
+    return sum(sum(each.cpu_times()[:4]) for root in roots for each in (root, *root.children(recursive=True)))
+
+
+def time_scheduler(estate: Estate, sizes: list[int], jobs: int) -> None:
+    commands = [estate.run(estate.new_feed(tenants, queried=True), jobs) for tenants in sizes]
+    feeds = [estate.new_feed(tenants, queried=True) for tenants in sizes]
+    heads = f"| Tenants | `run --jobs {jobs}` (s) | Its CPU (s) | DAG run (s) | Airflow's CPU (s) | Ratio | Of CPU |"
+    print(heads, "|---" * 7 + "|", sep="\n")
+    with scheduling(estate, feeds, jobs) as airflow:
+        for tenants, command, feed in zip(sizes, commands, feeds, strict=True):
+            seconds, _, cpu = _dag_run(estate, airflow, feed)
+            figures = f"{command.seconds:.1f} | {command.cpu_seconds:.1f} | {seconds:.1f} | {cpu:.1f}"
+            ratios = f"{seconds / command.seconds:.2f} | {cpu / command.cpu_seconds:.2f}"
+            print(f"| {tenants} | {figures} | {ratios} |", flush=True)
+
+
+def time_hung_servers(estate: Estate, tenants: int, slots: int) -> None:
+    """They all stand behind one silent host, which takes as many connections as there are hung tenants."""
+    settings = {"sftp_timeout": f"{SFTP_TIMEOUT_SECONDS} s", "retries": 0, "max_sftp_connections": HUNG}
+    healthy = estate.new_feed(tenants, queried=True, **settings)
+    mixed = estate.new_feed(tenants + HUNG, queried=True, hung=HUNG, **settings)
+    with Proxy(estate.sshd.port) as silent:
+        silent.stall()
+        with scheduling(estate, [healthy, mixed], slots, hung=estate.sshd.airflow_connection(port=silent.port)) as flow:
+            alone, among = _dag_run(estate, flow, healthy)[1], _dag_run(estate, flow, mixed, ends_as="failed")[1]
+    print(
+        f"\nThe last of {tenants} tenants has its file after {alone:.0f} s, and after {among:.0f} s when {HUNG} more "
+        f"have a server that hangs: {(among - alone) / SFTP_TIMEOUT_SECONDS:.2f} times sftp_timeout later."
+    )
+
+
+def time_unchanged(estate: Estate, tenants: int) -> None:
+    """The second run of a feed. The command's own start is taken off, by the same for a feed of one tenant."""
+    old_ledger = estate.postgres.create_database().airflow_connection()
+    releases = {"0.1.0": {"PYTHONPATH": str(released_code()), "AIRFLOW_CONN_LEDGER": old_ledger}, "this one": {}}
+    print("\n| Release | CPU for a tenant with no changes (s) | Of 0.1.0's |", "|---" * 3 + "|", sep="\n")
+    each: list[float] = []
+    for release, environment in releases.items():
+        feeds = [estate.new_feed(size) for size in (1, tenants + 1)]
+        *_, one, many = [estate.run(feed, 1, environment).cpu_seconds for feed in feeds * 2]
+        each.append((many - one) / tenants)
+        print(f"| {release} | {each[-1]:.3f} | {each[-1] / each[0]:.2f} |", flush=True)
 
 
 def count_connections(estate: Estate, tenants: int) -> None:
@@ -141,9 +117,9 @@ def time_parsing(estate: Estate, sizes: list[int]) -> None:
 
         heads = "\n| Layout | Tenants | Tasks | Parse (s) | Serialise (s) | Serialised (MB) | Connections |"
         print(heads, "|---" * 7 + "|", sep="\n")
-        for layout, tenants in ((layout, tenants) for layout in ("steps", "compact") for tenants in sizes):
+        for layout, tenants in ((layout, tenants) for layout in ("steps", "compact", "mapped") for tenants in sizes):
             feed = estate.new_feed(tenants, layout=layout)
-            feed.with_suffix(".py").write_text(_DAG_FILE.format(feed=str(feed)))
+            feed.with_suffix(".py").write_text(DAG_FILE.format(feed=str(feed)))
             samples = [_in_a_fork(feed.with_suffix(".py")) for _ in range(3)]
             tasks, parse, serialise, size = map(statistics.median, zip(*samples, strict=True))
             figures = f"{parse:.2f} | {serialise:.2f} | {size / 1e6:.2f} | {postgres.connections + sftp.connections}"
@@ -171,17 +147,27 @@ def _parse(dag_file: Path) -> tuple[int, float, float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tenants", description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=f"of {', '.join(CASES)} (default: all)")
     parser.add_argument("--tenants", type=int, nargs="+", default=[20, 200], help="(default: 20 200)")
     parser.add_argument("--tables", type=int, default=20, help="(default: %(default)s)")
     parser.add_argument("--jobs", type=int, default=4, help="of the timed runs (default: %(default)s)")
     args = parser.parse_args()
+    if unknown := set(args.cases).difference(CASES):
+        parser.error(f"there is no case {min(unknown)}")
     os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "WARNING"
     with Postgres(fsync=True) as postgres, Sshd() as sshd:
-        estate = Estate(postgres, sshd, max(args.tenants), args.tables)
+        estate = Estate(postgres, sshd, max(args.tenants) + HUNG, args.tables)
         print(f"{args.tables} tables, each with {ROWS} rows a tenant. Every delivery is checked.\n")
-        time_runs(estate, args.tenants, args.jobs)
-        count_connections(estate, min(3 * CROWD, max(args.tenants)))
-        time_parsing(estate, args.tenants)
+        estate.run(estate.new_feed(1), 1)  # no case pays for compiling bytecode, or for making the ledger
+        cases = {
+            "scheduler": lambda: time_scheduler(estate, args.tenants, args.jobs),
+            "unchanged": lambda: time_unchanged(estate, min(args.tenants)),
+            "hung": lambda: time_hung_servers(estate, min(args.tenants), args.jobs),
+            "connections": lambda: count_connections(estate, min(3 * CROWD, max(args.tenants))),
+            "parsing": lambda: time_parsing(estate, args.tenants),
+        }
+        for name in (name for name in CASES if name in args.cases):  # parsing comes last, since it imports Airflow
+            cases[name]()
 
 
 if __name__ == "__main__":

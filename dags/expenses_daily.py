@@ -1,4 +1,4 @@
-"""Every night, three tenants get their changed rows over SFTP. The whole feed is in feeds/expenses.yaml."""
+"""Every night, the customers get their changed rows over SFTP. The whole feed is in feeds/expenses.yaml."""
 
 from pathlib import Path
 

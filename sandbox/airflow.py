@@ -184,13 +184,16 @@ class Airflow(Server):
         return self.runs(dag_id)[run_id]
 
     def task_states(self, dag_id: str, run_id: str) -> dict[str, str | None]:
-        states = "SELECT task_id, state FROM task_instance WHERE dag_id = %s AND run_id = %s ORDER BY start_date"
+        """An instance of a mapped task goes by `task[label]`."""
+        label = "'[' || coalesce(rendered_map_index, map_index::text) || ']'"
+        states = f"""SELECT task_id || CASE WHEN map_index < 0 THEN '' ELSE {label} END, state
+                     FROM task_instance WHERE dag_id = %s AND run_id = %s ORDER BY start_date"""
         return dict(self.metadata.query(states, [dag_id, run_id]))
 
     def task_log(self, dag_id: str, run_id: str, task_id: str) -> str:
         """The log of all a task's attempts, a JSON object a line."""
         folder = self.home / "logs" / f"dag_id={dag_id}" / f"run_id={run_id}" / f"task_id={task_id}"
-        return "".join(path.read_text() for path in sorted(folder.glob("*.log")))
+        return "".join(path.read_text() for path in sorted(folder.rglob("*.log")))
 
     def run_url(self, dag_id: str, run_id: str) -> str:
         return f"{self.url}/dags/{dag_id}/runs/{quote(run_id, safe='')}"

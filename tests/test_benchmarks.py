@@ -66,4 +66,4 @@ def test_the_ledger_benchmark_fits_the_present_schema_and_page():
     command = [sys.executable, "-m", "benchmarks.ledger", "--tenants", "2", "--runs", "3"]
     printed = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1])
     assert printed.startswith("6 runs")
-    assert printed.count(" ms  ") == 1 + len(QUERIES)
+    assert printed.count(" ms  ") == 2 + len(QUERIES)

@@ -100,6 +100,7 @@ def test_the_serialised_dag_tells_the_monitoring_page_of_the_feed(tmp_path):
     assert {(task["feed_name"], task["ledger_conn_id"]) for task in tasks.values()} == {("expenses", "ledger")}
     assert {task.get("tenant") for task in tasks.values()} == {"acme", "007", None}
     common = {"schedule": "@daily", "timezone": "UTC", "window": "full", "feed_file": str(file)}
+    common |= {"paused": False, "send_every": None}
     assert {task_id: task["monitoring"] for task_id, task in tasks.items() if "monitoring" in task} == {
         "acme.report": {**common, "late_after": None},
         "007.report": {**common, "late_after": 7200},

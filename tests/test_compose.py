@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -50,7 +51,9 @@ def test_the_image_has_the_airflow_that_the_tests_use():
 
 def test_every_connection_of_the_example_feed_points_to_a_service(services):
     feed = yaml.safe_load((ROOT / "dags/feeds/expenses.yaml").read_text())
-    conn_ids = [value for part in [feed, *feed["tenants"]] for key, value in part.items() if key.endswith("_conn_id")]
+    conn_ids = [value for key, value in feed.items() if key.endswith("_conn_id")]
+    customers = re.findall(r"\(\d, '(\w+)', 'data@", (ROOT / "sandbox/demo/expenses.sql").read_text())
+    conn_ids += [f"{slug}_sftp" for slug in customers]
     values = [services["worker"]["environment"][f"AIRFLOW_CONN_{conn_id.upper()}"] for conn_id in conn_ids]
     hosts = {json.loads(value)["host"] if value.startswith("{") else urlsplit(value).hostname for value in values}
     assert hosts == {"postgres", "sftp", "mail"} <= services.keys()

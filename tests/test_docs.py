@@ -50,7 +50,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [path.name for path in list(PAGES)[1:] if f"(docs/{path.name}" not in page("README.md")] == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/data.md", "docs/external-jobs.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/data.md", "docs/external-jobs.md", "docs/tenants.md"])
 def test_feed_examples_are_valid(name, tmp_path):
     examples = blocks(page(name), "yaml")
     assert examples

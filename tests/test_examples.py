@@ -51,7 +51,8 @@ def test_the_demo_and_its_consumer(world, capsys):
     summary = capsys.readouterr().out
     counts = re.findall(r"^  (\w+) +\S+ +(\d+) +(\d+) .* equal$", summary, re.MULTILINE)
     first_run = [("acme", "723", "0"), ("globex", "483", "0"), ("initech", "243", "0")]
-    assert counts == [*first_run, ("acme", "2", "0"), ("globex", "1", "1"), ("initech", "1", "0")]
+    assert counts == [*first_run, ("acme", "2", "0"), ("globex", "1", "1"), ("initech", "1", "0"), ("hooli", "5", "0")]
+    assert "send[hooli]" in summary
     assert "amount 999.99" in summary
 
     consumer_run = world.airflow.trigger("expenses_consumer", logical_date=began.isoformat())
@@ -60,7 +61,7 @@ def test_the_demo_and_its_consumer(world, capsys):
 
     # The demo's comparison notices a single value.
     world.source.execute("UPDATE expense SET amount = amount + 0.01 WHERE id IN (102, 202)")
-    assert [tenant.differing_tables(world.source) for tenant in world.tenants] == [["expense"], ["expense"], []]
+    assert [tenant.differing_tables(world.source) for tenant in world.tenants] == [["expense"], ["expense"], [], []]
 
 
 @pytest.mark.heavy

@@ -1,4 +1,4 @@
-# Every night, each of three customers gets the rows of its own that have changed.
+# Every night, each customer gets the rows of its own that have changed.
 name: expenses
 schedule: "0 2 * * *"
 tags: [etl-feed, example]
@@ -27,8 +27,8 @@ tables:
     where: report_id IN (SELECT id FROM public.report WHERE tenant_id = :tenant)
     deletes: mirror
 
-# Without a db_type, a tenant gets a script for SQL Server. These get scripts that `make demo` can load.
-tenants:
-  - {id: acme, value: 1, sftp_conn_id: acme_sftp, email: data@acme.example, db_type: postgres}
-  - {id: globex, value: 2, sftp_conn_id: globex_sftp, email: data@globex.example, db_type: sqlite}
-  - {id: initech, value: 3, sftp_conn_id: initech_sftp, email: data@initech.example, db_type: postgres, zip: false}
+# A customer who signs up gets a file from the next run. Each column is a setting, and NULL inherits the feed's.
+tenants_from:
+  query: |
+    SELECT slug AS id, id AS value, slug || '_sftp' AS sftp_conn_id, email, db_type, zip, NOT active AS paused
+    FROM public.customer ORDER BY customer.id

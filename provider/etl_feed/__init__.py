@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from etl_feed.assets import delivery_asset
     from etl_feed.builders import feed_dag, feed_dags, feed_task_group
-    from etl_feed.engine.feed import Feed, Table, Tenant, load_feed
+    from etl_feed.engine.feed import Feed, Table, Tenant, TenantsFrom, load_feed
     from etl_feed.engine.jobs import CommandJob, DetachedJob, EtlJob, JobContext, JobResult, JobStatus
     from etl_feed.engine.model.errors import EtlFeedError
     from etl_feed.form import override_params
@@ -23,6 +23,7 @@ __all__ = [
     "JobStatus",
     "Table",
     "Tenant",
+    "TenantsFrom",
     "delivery_asset",
     "feed_dag",
     "feed_dags",
@@ -35,7 +36,7 @@ _NAMES_BY_MODULE = {
     "assets": ["delivery_asset"],
     "builders": ["feed_dag", "feed_dags", "feed_task_group"],
     "engine.model.errors": ["EtlFeedError"],
-    "engine.feed": ["Feed", "Table", "Tenant", "load_feed"],
+    "engine.feed": ["Feed", "Table", "Tenant", "TenantsFrom", "load_feed"],
     "engine.jobs": ["CommandJob", "DetachedJob", "EtlJob", "JobContext", "JobResult", "JobStatus"],
     "form": ["override_params"],
 }

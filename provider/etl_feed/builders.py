@@ -26,6 +26,7 @@ from etl_feed.operators import (
     EtlZipOperator,
 )
 from etl_feed.operators.base import FeedOrPath, LoadedFeed
+from etl_feed.operators.mapped import EtlAnnounceOperator, EtlShardOperator, EtlShardsOperator
 from etl_feed.sensors import EtlDoneSensor
 
 
@@ -86,7 +87,8 @@ def _feed_dag(loaded: LoadedFeed, dag_arguments: dict[str, Any]) -> DAG:
         "schedule": feed.schedule and CronDataIntervalTimetable(feed.schedule, timezone=feed.timezone),
         "start_date": None,  # so that any past date can be backfilled
         "catchup": False,
-        "max_active_tasks": len(feed.tenants) + 16,  # a tenant runs one task at a time; 16 is Airflow's default
+        # A tenant runs one task at a time; 16 is Airflow's default.
+        "max_active_tasks": (feed.shards if feed.layout == "mapped" else len(feed.tenants)) + 16,
         "tags": feed.tags,
     }
     with DAG(**(implied | dag_arguments)) as dag:
@@ -100,6 +102,9 @@ def _feed_dag(loaded: LoadedFeed, dag_arguments: dict[str, Any]) -> DAG:
 
 def _add_tasks(loaded: LoadedFeed, dag: DAG, default_args: dict[str, Any]) -> None:
     shared = {"feed": loaded, "dag": dag, **_task_settings(loaded.feed, default_args)}
+    if loaded.feed.layout == "mapped":
+        _add_mapped_tasks(**shared)
+        return
     last_tasks: list[BaseOperator] = []
     for tenant in loaded.feed.selected_tenants():
         if loaded.feed.layout == "compact":
@@ -108,6 +113,12 @@ def _add_tasks(loaded: LoadedFeed, dag: DAG, default_args: dict[str, Any]) -> No
             with TaskGroup(group_id=tenant, dag=dag):
                 last_tasks.append(_add_steps(tenant=tenant, **shared))
     EtlRollUpOperator(**shared).set_upstream(last_tasks)
+
+
+def _add_mapped_tasks(**arguments: Any) -> None:
+    tenants = EtlShardsOperator(**arguments)
+    send = EtlShardOperator.partial(listed_by=tenants.task_id, map_index_template="{{ task.shard }}", **arguments)
+    send.expand(shard=tenants.output).set_downstream([EtlAnnounceOperator(**arguments), EtlRollUpOperator(**arguments)])
 
 
 def _add_steps(**arguments: Any) -> BaseOperator:

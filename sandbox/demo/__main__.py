@@ -14,7 +14,7 @@ def main() -> None:
     keep_running = parser.parse_args().keep_running
     sys.stdout.reconfigure(line_buffering=True)
 
-    print("Starting Postgres, three SFTP servers, a mail sink and Airflow, all on 127.0.0.1.")
+    print("Starting Postgres, four SFTP servers, a mail sink and Airflow, all on 127.0.0.1.")
     try:
         with example_world() as world:
             if keep_running:

@@ -1,4 +1,13 @@
 -- The expense system that the examples in dags/ export: three tenants, with reports from the last 30 days.
+CREATE TABLE customer (
+    id integer PRIMARY KEY,
+    slug text NOT NULL UNIQUE,
+    email text,
+    db_type text, -- without one, it gets a script for SQL Server. These get scripts that `make demo` can load
+    zip boolean,
+    active boolean NOT NULL DEFAULT true
+);
+
 CREATE TABLE currency (
     code char(3) PRIMARY KEY,
     name text NOT NULL
@@ -31,6 +40,11 @@ CREATE TABLE receipt (
     file_name text NOT NULL,
     thumbnail bytea
 );
+
+INSERT INTO customer VALUES
+    (1, 'acme', 'data@acme.example', 'postgres', NULL),
+    (2, 'globex', 'data@globex.example', 'sqlite', NULL),
+    (3, 'initech', 'data@initech.example', 'postgres', false);
 
 INSERT INTO currency VALUES ('EUR', 'Euro'), ('JPY', 'Yen'), ('USD', 'US dollar');
 

@@ -1,4 +1,4 @@
-"""Two runs of the daily example, with a transaction that stays open across the first."""
+"""Two runs of the daily example. A transaction stays open across the first, and a customer signs up after it."""
 
 import contextlib
 import json
@@ -15,6 +15,11 @@ _OTHER_CHANGES = """
     INSERT INTO expense VALUES (9000001, 1, 1, 'Night train', 89.00, 'EUR', current_date, NULL, now());
     UPDATE report SET status = 'approved', updated_at = now() WHERE id IN (2, 3);
     DELETE FROM expense WHERE id = 201;
+"""
+_SIGN_UP = """
+    INSERT INTO customer VALUES (4, 'hooli', 'data@hooli.example', 'sqlite');
+    INSERT INTO report VALUES (9001, 4, 'First trip', 'draft');
+    INSERT INTO expense VALUES (9000002, 4, 9001, 'Ferry', 12.50, 'USD', current_date, NULL, now());
 """
 
 
@@ -41,7 +46,9 @@ def tell(world: World) -> None:
     )
     world.source.execute(_OTHER_CHANGES)
     print("\nThe slow transaction commits. Others add an expense, approve two reports and delete an expense.")
-    print("Run 2, started by hand, sends only what changed.")
+    world.source.execute(_SIGN_UP)
+    print("A new customer, hooli, signs up. Nobody edits the feed.")
+    print("Run 2, started by hand, sends hooli all its rows, and the others only what changed.")
     _follow_run(world, airflow.trigger(DAG_ID))
 
     [(amount,)] = world.tenants[0].query("SELECT amount FROM expense WHERE id = 101")
@@ -56,11 +63,12 @@ def tell(world: World) -> None:
 def _follow_run(world: World, run_id: str) -> None:
     started = time.monotonic()
     states = wait_until(lambda: _states_after_success(world.airflow, run_id), "the run to end", 600, interval=0.5)
-    print(f"{len(states)} tasks succeeded in {time.monotonic() - started:.0f} s.\n")
+    print(f"Its tasks, {', '.join(states)}, succeeded in {time.monotonic() - started:.0f} s.\n")
 
     line = "  {:<8} {:<33} {:>5} {:>8}  {:<12} {}".format
     print(line("tenant", "file on its SFTP server", "rows", "deleted", "loaded into", "against the source"))
-    for tenant in world.tenants:
+    customers = {slug for (slug,) in world.source.query("SELECT slug FROM customer")}
+    for tenant in (tenant for tenant in world.tenants if tenant.name in customers):
         manifests = tenant.load_new_deliveries()  # two, if the nightly run has fallen due meanwhile
         tables = [table for manifest in manifests for table in manifest["tables"]]
         rows, deleted = (sum(table[count] for table in tables) for count in ("rows", "deleted"))
@@ -75,7 +83,7 @@ def _states_after_success(airflow: Airflow, run_id: str) -> dict[str, str | None
     states = airflow.task_states(DAG_ID, run_id)
     for task, state in states.items():
         if state in ("failed", "up_for_retry"):
-            entries = map(json.loads, airflow.task_log(DAG_ID, run_id, task).splitlines())
+            entries = map(json.loads, airflow.task_log(DAG_ID, run_id, task.partition("[")[0]).splitlines())
             errors = [error for entry in entries for error in entry.get("error_detail", [])]
             causes = (f"{error['exc_type']}: {error['exc_value']}" for error in errors)
             raise DemoFailed("\n".join([f"The task {task} failed.", *causes]))

@@ -38,6 +38,7 @@ def example_world() -> Iterator[World]:
             PostgresTenant("acme", 1, stack.enter_context(Sshd()), postgres.create_database("acme")),
             SqliteTenant("globex", 2, stack.enter_context(Sshd())),
             PostgresTenant("initech", 3, stack.enter_context(Sshd()), postgres.create_database("initech")),
+            SqliteTenant("hooli", 4, stack.enter_context(Sshd())),  # it is no customer yet
         ]
         connections = {
             "expenses_db": reader.airflow_connection(),

@@ -35,7 +35,7 @@ from pathlib import Path
 from airflow.sdk import DAG, task
 
 from etl_feed import CommandJob, delivery_asset, feed_dags
-from etl_feed.operators import EtlJobOperator, EtlWindowOperator
+from etl_feed.operators import EtlFeedOperator, EtlJobOperator, EtlRollUpOperator, EtlWindowOperator
 from etl_feed.sensors import EtlDoneSensor
 
 HERE = Path(__file__).parent
@@ -63,6 +63,11 @@ with DAG("consumer", schedule=None, default_args={"poke_interval": 2}):
 with DAG("holder", schedule=None):  # takes the claim, and then waits for ever
     feed = {"feed": HERE / "feeds" / "held.yaml", "tenant": "acme"}
     EtlWindowOperator(**feed) >> EtlDoneSensor(deferrable=True, **feed)
+
+with DAG("own_mapping", schedule=None):
+    feed = HERE / "feeds" / "queried.yaml"
+    chosen = task(lambda: ["globex"], task_id="choose")()
+    EtlFeedOperator.partial(feed=feed).expand(tenant=chosen) >> EtlRollUpOperator(feed=feed)
 
 with DAG("lone_job", schedule=None):
     job = CommandJob(**json.loads((HERE / "lone_job.json").read_text()))
@@ -101,12 +106,20 @@ class Site:
         self._gated_feed("crowd_steps", schedule="@daily")
         self._gated_feed("stopped", retries=0)
         self._feed("cleared")
+        self._queried_feed()
         self._feed("held", layout="compact")
         self._feed("external", job=self._job("external"))
         self._feed("killed", job=self._job("killed"), layout="compact")
         (self.dags / "feeds" / "typo.yaml").write_text("name: typo\nincrementl: true\n")
         (self.dags / "lone_job.json").write_text(json.dumps(self._job("lone_job")))
         (self.dags / "all_dags.py").write_text(DAG_FILE)
+
+    def _queried_feed(self):
+        self._feed("queried", tenants=(), tenants_from={"query": "SELECT * FROM customer ORDER BY value"})
+        self.source.execute("CREATE TABLE customer (id text, value int, remote_dir text, email text)")
+        for value, (tenant, email) in enumerate({"acme": "nobody", "globex": None}.items(), start=1):
+            self.inboxes["queried", tenant] = inbox = self.sshd.new_folder()
+            self.source.execute("INSERT INTO customer VALUES (%s, %s, %s, %s)", [tenant, value, str(inbox), email])
 
     def _job(self, name):
         return {"command": JOB, "env": {"NAME": str(self.folder / name)}}

@@ -160,3 +160,26 @@ def test_a_job_outlives_its_killed_worker_and_runs_once(site, dag_id):
     assert site.wait_for_runs(dag_id, 1) == ["success"]
     assert site.job_starts(dag_id) == 1
     assert [status for status, _ in site.statuses(dag_id)] == ["OK"]
+
+
+def test_queried_tenants_get_labelled_tasks_and_a_mended_row_is_served_by_clearing_what_failed(site):
+    airflow = site.airflow
+    run_id = airflow.trigger("queried")
+    assert airflow.wait_for_run("queried", run_id) == "failed"
+    states = airflow.task_states("queried", run_id)
+    assert {task for task, state in states.items() if state != "success"} == {"send[acme]", "roll_up"}
+    assert "send[globex]" in states
+
+    site.source.execute("UPDATE customer SET email = NULL")
+    airflow.api("POST", "/dags/queried/clearTaskInstances", json={"dag_run_id": run_id, "dry_run": False})
+    site.wait_for_task("queried", "task_id = 'roll_up' AND try_number = 2")
+    assert airflow.wait_for_run("queried", run_id) == "success"
+    assert site.events("queried") == [("globex", 1), ("acme", 1)]
+    assert [site.deliveries("queried", tenant) for tenant in ("acme", "globex")] == [
+        [("incremental", n)] for n in (55, 1)
+    ]
+
+    run_id = airflow.trigger("own_mapping")
+    assert airflow.wait_for_run("own_mapping", run_id) == "success"
+    assert list(airflow.task_states("own_mapping", run_id)) == ["choose", "feed[globex]", "roll_up"]
+    assert site.events("own_mapping") == [("globex", 2)]

@@ -106,17 +106,38 @@ def test_refusals_write_nothing(rig, init, tmp_path):
     assert (tmp_path / "shop.yaml").read_text() == "mine"
 
 
-def test_tenants_are_named_after_their_slug_or_name(rig, init, tmp_path):
+def test_a_table_of_tenants_becomes_a_query_whose_ids_do_not_change(cli, rig, init, tmp_path):
     rig.source.execute(
         """CREATE TABLE tenants (id int PRIMARY KEY, name text, slug text);
-           INSERT INTO tenants VALUES (1, 'Acme Inc.', 'acme'), (2, 'Café Müller', ''), (3, 'ACME', NULL),
-                                      (4, '東京', NULL), (5, '3M', NULL)"""
+           INSERT INTO tenants VALUES (1, 'Acme Inc.', 'acme'), (2, 'Café Müller', 'cafe')"""
     )
-    assert init("--output", "json", name="undeclared.yaml").json["tenants"] == ["acme", "cafe_muller"]
-    rig.source.execute("ALTER TABLE item ADD FOREIGN KEY (tenant_id) REFERENCES tenants")
-    init()
-    ids = [(tenant.id, tenant.value) for tenant in load_feed(tmp_path / "shop.yaml").tenants]
-    assert ids == [("acme", "1"), ("cafe_muller", "2"), ("acme_2", "3"), ("tenant_4", "4"), ("tenant_3m", "5")]
+    assert init("--output", "json").json["tenants"] == ["acme", "cafe"]
+    rig.source.execute("INSERT INTO tenants VALUES (3, 'Hooli', 'hooli'); INSERT INTO item VALUES (9, 3)")
+    found = cli("run", tmp_path / "shop.yaml", "--output", "json").tenants
+    assert {tenant: found[tenant]["tables"][0]["rows"] for tenant in found} == {"acme": 2, "cafe": 1, "hooli": 1}
+
+    rig.source.execute("UPDATE tenants SET slug = NULL WHERE id = 3")
+    assert init("--output", "json", name="no_slug.yaml").json["tenants"] == ["tenant_1", "tenant_2", "tenant_3"]
+
+
+def test_schemas_with_the_same_tables_are_tenants(cli, rig, init, tmp_path):
+    def add(schema, rows):
+        rig.source.execute(
+            f"""CREATE SCHEMA "{schema}"; CREATE TABLE "{schema}".item (id int PRIMARY KEY, customer_id int);
+                CREATE TABLE "{schema}"."Note" (id int PRIMARY KEY, password text);
+                INSERT INTO "{schema}".item SELECT generate_series(1, {rows})"""
+        )
+
+    add("acme", 1)
+    add("Big Co", 2)
+    rig.source.execute('CREATE SCHEMA audit; CREATE TABLE audit."Note" (id int PRIMARY KEY)')
+    assert "2 schemas have the same tables" in init().out
+    add("hooli", 3)
+
+    found = cli("run", tmp_path / "shop.yaml", "--output", "json").tenants
+    rows = {tenant: {table["name"]: table["rows"] for table in found[tenant]["tables"]} for tenant in found}
+    assert rows == {name: {"Note": 0, "item": count} for name, count in (("Big_Co", 2), ("acme", 1), ("hooli", 3))}
+    assert [table.exclude for table in load_feed(tmp_path / "shop.yaml").tables] == [["password"], []]
 
 
 def test_two_spellings_of_a_value_are_one_tenant(cli, rig, init, tmp_path):

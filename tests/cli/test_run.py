@@ -142,7 +142,7 @@ def test_check_says_once_what_tenants_share_and_lists_all_problems(cli, rig):
     rig.settings["tables"][0]["expressions"] = {"loaded_at": "now()"}
 
     good = cli("check", rig.feed_file(), "--jobs", 2).out
-    assert good.startswith("Guarantees for all 8 tenants:\n  item  every committed change, found by reading")
+    assert good.startswith("Guarantees for all 8 tenants:\n  item: every committed change, found by reading")
     assert good.count("may differ in every run") == 1
 
     rig.configure("itme", "absent")

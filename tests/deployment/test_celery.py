@@ -1,6 +1,7 @@
 """Feeds on CeleryExecutor, with Redis and two workers."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from sandbox import folders
 from sandbox.celery import Celery
 from sandbox.processes import LOOPBACK
 from sandbox.proxy import Proxy
+from tests.operators.mapping import Customers
 from tests.support import Rig
 
 pytestmark = pytest.mark.heavy
@@ -37,6 +39,7 @@ from etl_feed import feed_dag
 
 HERE = Path(__file__).parent
 compact = feed_dag(HERE / "compact.yaml")
+queried = feed_dag(HERE / "queried.yaml")
 
 shared = feed_dag(HERE / "shared.yaml")
 for task, queue in zip(shared.tasks, cycle(["left", "right"])):
@@ -51,16 +54,17 @@ for tenant, group in unshared.task_group.children.items():
             task.queue = queue = "right" if task.task_id == f"{tenant}.{tenant}" else queue
 """
 MOVES = ("generate", "scan_log", "deliver")
+CUSTOMERS = [f"customer_{number}" for number in range(1, 19)]
 
 
 class Cluster:
-    """Three feeds, each with a `Rig` of its own. The SFTP server of `compact` lies behind `proxy`."""
+    """Four feeds, each with a `Rig` of its own. The SFTP server of `compact` lies behind `proxy`."""
 
     def __init__(self, postgres, sshd, new_airflow, proxy, monkeypatch):
         self.proxy, self.rigs, self.environment = proxy, {}, {}
         self.dags = folders.scratch("dags")
         (self.dags / "feeds.py").write_text(DAG_FILE)
-        for name in ("shared", "compact", "unshared"):
+        for name in ("shared", "compact", "unshared", "queried"):
             self.rigs[name] = Rig(postgres.create_database, sshd, folders.scratch(name), monkeypatch)
         moving = [
             {"id": step, "value": 1, "sftp_conn_id": "sftp", "remote_dir": str(sshd.new_folder())} for step in MOVES
@@ -70,6 +74,7 @@ class Cluster:
         self._declare("shared", sshd.airflow_connection(), retries=0)
         self._declare("compact", sshd.airflow_connection(port=proxy.port), layout="compact", export_location=OWN_FOLDER)
         self._declare("unshared", sshd.airflow_connection(), export_location=OWN_FOLDER, tenants=moving)
+        self._declare_queried(sshd)
         self.airflow = new_airflow(self.dags, connections=self.environment)
         self.celery = Celery(self.airflow)
         self.disks = {worker: folders.scratch(worker) for worker in WORKERS}
@@ -87,6 +92,20 @@ class Cluster:
         for tenant in rig.settings["tenants"]:
             tenant["sftp_conn_id"] = f"{name}_sftp"
         (self.dags / f"{name}.yaml").write_text(json.dumps(rig.settings))
+
+    def _declare_queried(self, sshd):
+        """An export waits for as long as a test holds the advisory lock of its tenant's value."""
+        rig = self.rigs["queried"]
+        self.customers = Customers(rig, *CUSTOMERS, name="queried", shards=2, export_location=OWN_FOLDER)
+        rig.source.execute(
+            """CREATE FUNCTION gate(tenant int) RETURNS boolean LANGUAGE sql
+               AS 'SELECT pg_advisory_xact_lock_shared(tenant); SELECT true'"""
+        )
+        rig.configure({"name": "item", "where": "gate(:tenant)"}, retry_delay="0 s")
+        servers = {"source": rig.source, "ledger": rig.ledger, "sftp": sshd}
+        self.environment |= {f"queried_{kind}": server.airflow_connection() for kind, server in servers.items()}
+        rig.configure(**{f"{kind}_conn_id": f"queried_{kind}" for kind in servers})
+        (self.dags / "queried.yaml").write_text(json.dumps(rig.settings))
 
     def start_worker(self, name):
         self.celery.start_worker(name, self.disks[name])
@@ -166,6 +185,38 @@ def test_compact_needs_no_shared_folder_and_survives_a_worker_killed_mid_upload(
     assert rig.manifests()[-1]["tables"] == [{"name": "expense", "rows": 5, "deleted": 5, "rejected": 0}]
     assert rig.manifests()[-1]["files"][0]["name"] in cluster.exports_on(victim) - cluster.exports_on(survivor)
     rig.assert_equal("expense", where="tenant_id = 1")
+
+
+def test_a_shard_goes_on_after_its_worker_is_killed_and_a_customer_who_signs_up_gets_a_file(cluster, database):
+    airflow, customers, source = cluster.airflow, cluster.customers, cluster.rigs["queried"].source
+    first_shard = CUSTOMERS[::2]
+    with closing(source.connect(autocommit=True)) as gate:
+        gate.cursor().execute("SELECT pg_advisory_lock(9)")
+        run_id = airflow.trigger("queried")
+
+        def only_the_first_shard_is_left():
+            is_at_gate = source.query("SELECT FROM pg_stat_activity WHERE wait_event = 'advisory'")
+            return is_at_gate and cluster.tasks("queried", "map_index", "map_index = 1 AND state = 'success'")
+
+        airflow.wait_until(only_the_first_shard_is_left, "queried", "to reach the middle of a shard")
+        assert [customers.files()[slug] for slug in first_shard] == [1] * 4 + [0] * 5
+        [(pid,)] = cluster.tasks("queried", "pid", "state = 'running'")
+        victim = cluster.celery.worker_of(pid)
+        cluster.celery.kill_worker(victim)
+    assert airflow.wait_for_run("queried", run_id) == "success"
+
+    assert cluster.tasks("queried", "rendered_map_index, try_number", "map_index = 0") == [("customer_1 and 8 more", 2)]
+    assert customers.files() == dict.fromkeys(CUSTOMERS, 1)
+    events = airflow.metadata.query("SELECT extra::jsonb ->> 'tenant' FROM asset_event WHERE source_dag_id = 'queried'")
+    assert sorted(tenant for (tenant,) in events) == sorted(CUSTOMERS)
+
+    cluster.start_worker(victim)
+    customers.sign_up("newcomer")
+    source.execute("UPDATE item SET at = now() WHERE tenant_id = 9")
+    assert cluster.run("queried") == "success"
+    assert customers.files() == {**dict.fromkeys(CUSTOMERS, 2), "newcomer": 1}
+    for slug in ("customer_1", "customer_9", "newcomer"):
+        customers.assert_equal(slug, database())
 
 
 def test_the_cluster_listens_on_loopback_only(cluster):

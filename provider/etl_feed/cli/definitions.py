@@ -139,6 +139,16 @@ COMMANDS = (
         _switch("--dry-run", "List what would go, and remove nothing"),
     ),
     _command(
+        "forget",
+        "forget",
+        "Remove a leaver's files, record and runs",
+        "The feed need not list the tenant any more. Nothing is removed at its destination.",
+        ["expenses.yaml --tenant acme --yes"],
+        _FEED_FILE,
+        _flag("--tenant", "The tenant; may be repeated", action="append", required=True, metavar="ID"),
+        _switch("--yes", "Do it. Without this, it says what would go"),
+    ),
+    _command(
         "migrate",
         "upkeep",
         "Make the ledger's schema, or bring it up to date",

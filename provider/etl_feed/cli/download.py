@@ -20,6 +20,7 @@ def download(args: Namespace, console: Console) -> bool:
         raise FeedError(f"Name one tenant with --tenant ID. {choices(feed)}")
 
     def task(access: Access, _: Progress) -> Result:
+        access.refuse_bad_row()
         with open_ledger(access.connections, feed.ledger_conn_id) as ledger:
             copy = downloading.download(ledger, access, args.sequence, Path(args.to))
         if copy.manifest:

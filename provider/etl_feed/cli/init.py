@@ -57,7 +57,7 @@ def init(args: Namespace, console: Console) -> bool:
     except OSError as error:
         raise PermanentError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
 
-    tenants = list(proposal.tenants) or ["main"]
+    tenants = proposal.query.ids if proposal.query else list(proposal.tenants) or ["main"]
     console.say(f"Wrote {path}, with {counted(len(proposal.tables), 'table')} and {counted(len(tenants), 'tenant')}.")
     for note in proposal.notes:
         console.say(f"- {note}")

@@ -8,21 +8,25 @@ from etl_feed.cli.airflow_database import dag_run_has_ended
 from etl_feed.cli.console import Console, columns
 from etl_feed.cli.selection import select
 from etl_feed.cli.tenants import conclude, for_each
-from etl_feed.cli.worker import Result, explain, log_lines_to
+from etl_feed.cli.worker import Result, explain, log_lines_to, paused
 from etl_feed.engine.commands import preview
-from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.commands.listing import list_tenants
+from etl_feed.engine.feed import Feed, TenantFeed, load_feed
+from etl_feed.engine.ledger import open_ledger
 from etl_feed.engine.ledger.runs import Holder
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.engine.model.records import TableCount
 from etl_feed.engine.parcel.files import host_name
 from etl_feed.engine.run.pipeline import Pipeline
-from etl_feed.engine.run.report import Outcome, send_alert
+from etl_feed.engine.run.report import Outcome, send_alert, send_feed_alert
 from etl_feed.engine.run.window import iso
 from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
 
 
 def run(args: Namespace, console: Console) -> bool:
-    feed, tenants = select(args)
+    feed, tenants = select(args, None if args.dry_run else _listed(args))
     if args.dry_run:
         results = for_each(tenants, _dry_run, args, console, _preview_lines)
     else:
@@ -31,12 +35,27 @@ def run(args: Namespace, console: Console) -> bool:
     return conclude(feed.name, results, console)
 
 
+def _listed(args: Namespace) -> Feed:
+    """A run also tells the ledger, from which the monitoring page takes the tenants."""
+    feed, connections = load_feed(args.feed_file), AirflowConnections()
+    if not feed.tenants_from:
+        return feed
+    try:
+        with open_ledger(connections, feed.ledger_conn_id) as ledger:
+            return list_tenants(ledger, feed, connections, Cancellation())
+    except EtlFeedError as error:
+        send_feed_alert(feed, str(error), connections, f"the command line on {host_name()}")
+        raise
+
+
 def pipeline_for(args: Namespace, access: Access, progress: Progress) -> Pipeline:
     holder = Holder(force_restart=args.force_restart, dag_run_has_ended=dag_run_has_ended)
     return Pipeline(access.feed, access.connections, holder, access.cancellation, progress)
 
 
 def _run(args: Namespace, access: Access, progress: Progress) -> Result:
+    if access.feed.paused:
+        return paused(access.feed.tenant)
     outcome = pipeline_for(args, access, progress).run()
     details = {
         "step": outcome.step,
@@ -58,6 +77,9 @@ def _alert(tenants: Sequence[TenantFeed], results: Sequence[Result], console: Co
 
 
 def _dry_run(access: Access, _: Progress) -> Result:
+    if access.feed.paused:
+        return paused(access.feed.tenant)
+    access.refuse_bad_row()
     found = preview.dry_run(access)
     window = found.window
     what = "Would start its job" if access.feed.job else f"Would send {TableCount.total(found.tables)}"

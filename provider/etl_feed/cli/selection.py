@@ -1,4 +1,4 @@
-"""From the arguments to a feed, its tenants and other values. All faults here are `FeedError`s."""
+"""From the arguments to a feed, its tenants and other values."""
 
 from argparse import Namespace
 from typing import Any
@@ -6,25 +6,32 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from etl_feed.cli.console import some_of
+from etl_feed.engine.commands.listing import query_tenants
 from etl_feed.engine.feed import Feed, Overrides, TenantFeed, load_feed, parse_overrides
 from etl_feed.engine.feed.overrides import OF_DAG_RUNS
 from etl_feed.engine.feed.problems import InvalidSettings
+from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import FeedError
+from etl_feed.hooks import AirflowConnections
 
 
-def select(args: Namespace) -> tuple[Feed, list[TenantFeed]]:
+def select(args: Namespace, feed: Feed | None = None) -> tuple[Feed, list[TenantFeed]]:
     """The tenants that --tenant names, or else all, with the flags that override settings applied."""
-    feed = load_feed(args.feed_file)
+    overrides = read_flags(args)
+    feed = feed or query_tenants(load_feed(args.feed_file), AirflowConnections(), Cancellation())
+    return feed, [feed.for_tenant(tenant, overrides) for tenant in feed.selected_tenants(overrides)]
+
+
+def read_flags(args: Namespace) -> Overrides:
     tenants = [tenant.strip() for given in args.tenant or () for tenant in given.split(",")]
     if not all(tenants):  # an unset shell variable must not stand for everyone
         raise FeedError("--tenant is blank. Give a tenant's id, or leave the flag out.")
     flags = {name: value for name, value in vars(args).items() if name in Overrides.model_fields.keys() - OF_DAG_RUNS}
     try:
-        overrides = parse_overrides({**flags, "tenants": tenants})
+        return parse_overrides({**flags, "tenants": tenants})
     except InvalidSettings as error:
         lines = (f"--{str(problem.path[0]).replace('_', '-')}: {problem.message}" for problem in error.problems)
         raise FeedError("\n".join(lines)) from None
-    return feed, [feed.for_tenant(tenant, overrides) for tenant in feed.selected_tenants(overrides)]
 
 
 def select_named(args: Namespace) -> tuple[Feed, list[TenantFeed]]:

@@ -5,22 +5,27 @@ from datetime import timedelta
 from typing import Any
 
 from etl_feed.cli.console import Console, columns, counted, some_of
-from etl_feed.cli.selection import select
-from etl_feed.engine.commands.status import Expected, Health, assess, span
+from etl_feed.cli.selection import read_flags
+from etl_feed.engine.commands.listing import last_listed, leavers, query_tenants
+from etl_feed.engine.commands.status import STAND_INS, Expected, Health, assess, span
+from etl_feed.engine.database import Database
+from etl_feed.engine.feed import Feed, Overrides, load_feed
 from etl_feed.engine.ledger import open_ledger
 from etl_feed.engine.ledger.schema import has_tables, migrate
+from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.connections import Connections
+from etl_feed.engine.model.errors import EtlFeedError, FeedError
 from etl_feed.hooks import AirflowConnections
 
 _HEADINGS = ("TENANT", "STATUS", "STEP", "STARTED (UTC)", "TOOK", "ROWS", "SEQUENCE", "WATERMARK", "REJECTS")
 
 
 def status(args: Namespace, console: Console) -> bool:
-    feed, tenants = select(args)
-    expected = [Expected.of(feed, tenant.tenant, args.feed_file) for tenant in tenants]
-    with open_ledger(AirflowConnections(), feed.ledger_conn_id, migrated=False) as ledger:
+    feed, connections = load_feed(args.feed_file), AirflowConnections()
+    with open_ledger(connections, feed.ledger_conn_id, migrated=False) as ledger:
         if has_tables(ledger):
             migrate(ledger)
-        found = assess(ledger, expected)
+        found = assess(ledger, _expected(ledger, feed, connections, args))
     troubled = [health for health in found if health.mend]
     console.say(columns([_HEADINGS, *map(_row, sorted(found, key=lambda health: health.mend is None))]))
     for health in troubled:
@@ -32,12 +37,29 @@ def status(args: Namespace, console: Console) -> bool:
     return console.result(ok=not troubled, feed=feed.name, tenants=[_as_json(health) for health in found])
 
 
+def _expected(ledger: Database, feed: Feed, connections: Connections, args: Namespace) -> list[Expected]:
+    """The feed's tenants and its leavers. If its query fails, they are the ones that the ledger last heard of."""
+    named, unread = read_flags(args).tenants, []
+    try:
+        feed = query_tenants(feed, connections, Cancellation())
+    except FeedError:
+        raise
+    except EtlFeedError as error:
+        feed = last_listed(ledger, feed) if has_tables(ledger) else feed
+        unread = [Expected(feed=feed.name, tenant=STAND_INS["listed"], feed_file=args.feed_file, problem=str(error))]
+    expected = [Expected.of(feed, tenant, args.feed_file) for tenant in feed.selected_tenants()]
+    left = leavers(ledger, feed.name, expected, args.feed_file) if has_tables(ledger) else []
+    if not unread:  # raises, and suggests the nearest id
+        feed.selected_tenants(Overrides(tenants=sorted({*named} - {one.tenant for one in left})))
+    return [one for one in (*expected, *left) if not named or one.tenant in named] + unread
+
+
 def _row(health: Health) -> tuple[str, ...]:
     run = health.run
     return (
         health.tenant,
         health.state,
-        run.step if run and health.state not in ("OK", "LATE") else "-",
+        run.step if run and health.state not in ("OK", "LATE", "PAUSED", "LEFT") else "-",
         f"{run.started_at:%Y-%m-%d %H:%M}" if run else "never",
         span(timedelta(seconds=run.seconds)) if run else "-",
         f"{run.rows:,}" if run and run.rows is not None else "-",

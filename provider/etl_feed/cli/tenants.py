@@ -3,9 +3,11 @@
 import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from etl_feed.cli.console import Console, everyone, some_of
 from etl_feed.cli.progress import Advance, Display
+from etl_feed.cli.repeats import for_any_table, for_any_tenant, once_for_all_tables
 from etl_feed.cli.worker import Event, LogLine, Result, Task, Worker, not_started, stopping_on_signals
 from etl_feed.engine.feed import TenantFeed
 
@@ -20,7 +22,7 @@ def for_each(
     """Print each result's `line` as it comes, and return the results in the feed's order."""
     display = Display(console, len(tenants))
     results: dict[str, Result] = {}
-    warned: set[str] = set()
+    said = _Said(tenants, console)
 
     def emit(tenant: str, event: Event) -> None:
         match event:
@@ -30,9 +32,9 @@ def for_each(
                 results[tenant] = event
                 display.finish(tenant)
                 if line and event != not_started(tenant):
-                    console.say(line(event))
+                    said.result(event, line)
             case LogLine():
-                _show_log_line(tenant, event, console, warned, verbose=getattr(args, "verbose", False))
+                said.log_line(tenant, event, verbose=getattr(args, "verbose", False))
 
     jobs = getattr(args, "jobs", None) or 1
     if min(jobs, len(tenants)) > 1:
@@ -46,20 +48,49 @@ def for_each(
                 worker.work_on(tenant)
     if console.is_terminal:
         console.show_passing("")
+    said.conclude()
     in_order = [results[tenant.tenant] for tenant in tenants]
     if skipped := [result.tenant for result in in_order if result == not_started(result.tenant)]:
         console.say(f"Stopped before the turn of {some_of(skipped)}.")
     return in_order
 
 
-def _show_log_line(tenant: str, line: LogLine, console: Console, warned: set[str], *, verbose: bool) -> None:
-    """Errors are in the result. A warning that many tenants share is shown for the first."""
-    warning = line.text.removeprefix(f"{tenant}: ")
-    if verbose or line.level > logging.ERROR:
-        console.remark(line.text)
-    elif line.level == logging.WARNING and warning not in warned:
-        warned.add(warning)
-        console.remark(f"Warning: {line.text}")
+class _Said:
+    """A failure or a warning is shown for the first tenant and table that have it. The others are named at the end."""
+
+    def __init__(self, tenants: Sequence[TenantFeed], console: Console) -> None:
+        self._feeds, self._console = {feed.tenant: feed for feed in tenants}, console
+        self._failed: dict[str, list[str]] = {}
+        self._warned: dict[str, dict[str | None, None]] = {}
+
+    def result(self, result: Result, line: Callable[[Result], str]) -> None:
+        feed = self._feeds[result.tenant]
+        if not result.ok:
+            alike = self._failed.setdefault(for_any_tenant(str(result), feed), [])
+            alike.append(result.tenant)
+            if len(alike) > 1:
+                return
+            result = replace(result, message="\n".join(once_for_all_tables(result.message.split("\n"), feed)))
+        self._console.say(line(result))
+
+    def log_line(self, tenant: str, line: LogLine, *, verbose: bool) -> None:
+        """Errors are in the result."""
+        if verbose or line.level > logging.ERROR:
+            self._console.remark(line.text)
+        elif line.level == logging.WARNING:
+            feed = self._feeds[tenant]
+            pattern, table = for_any_table(for_any_tenant(line.text.removeprefix(f"{tenant}: "), feed), feed)
+            if pattern not in self._warned:
+                self._console.remark(f"Warning: {line.text}")
+            self._warned.setdefault(pattern, {})[table] = None
+
+    def conclude(self) -> None:
+        for first, *others in self._warned.values():
+            if others:
+                self._console.remark(f"The warning about {first} also holds for {some_of(list(map(str, others)))}.")
+        for tenant, *followers in self._failed.values():
+            if followers:
+                self._console.say(f"FAILED as {tenant} did: {some_of(followers)}")
 
 
 def conclude(feed: str, results: Sequence[Result], console: Console) -> bool:

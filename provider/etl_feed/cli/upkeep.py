@@ -10,6 +10,7 @@ from etl_feed.engine.commands import prune as pruning
 from etl_feed.engine.feed import load_feed
 from etl_feed.engine.feed.times import Pause
 from etl_feed.engine.ledger import open_ledger, schema
+from etl_feed.engine.ledger.rosters import prune_rosters
 from etl_feed.engine.model.errors import FeedError
 from etl_feed.engine.run.retention import Pruned
 from etl_feed.engine.run.work import Access, Progress
@@ -33,7 +34,11 @@ def prune(args: Namespace, console: Console) -> bool:
     def with_files(result: Result) -> str:
         return "\n  ".join(map(str, [result, *result.details.get("files", ())]))
 
-    return conclude(feed.name, for_each(tenants, task, args, console, with_files if args.dry_run else str), console)
+    results = for_each(tenants, task, args, console, with_files if args.dry_run else str)
+    if older_than is not None and not (args.dry_run or args.tenant):  # each run does it for `keep_for`
+        with open_ledger(AirflowConnections(), feed.ledger_conn_id) as ledger:
+            prune_rosters(ledger, feed.name, older_than)
+    return conclude(feed.name, results, console)
 
 
 def migrate(args: Namespace, console: Console) -> bool:

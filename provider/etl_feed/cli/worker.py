@@ -13,6 +13,7 @@ from etl_feed.cli.progress import Advance
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError
+from etl_feed.engine.run.roster import PAUSED
 from etl_feed.engine.run.runlog import logger
 from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
@@ -83,6 +84,10 @@ class Worker:
 
 def not_started(tenant: str) -> Result:
     return Result(tenant, False, "The command was stopped before this tenant's turn.")
+
+
+def paused(tenant: str) -> Result:
+    return Result(tenant, True, PAUSED, {"paused": True})
 
 
 def explain(error: EtlFeedError) -> str:

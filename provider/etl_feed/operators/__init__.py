@@ -2,6 +2,7 @@
 
 from etl_feed.operators.closing import EtlReportOperator, EtlRollUpOperator
 from etl_feed.operators.job import EtlJobOperator
+from etl_feed.operators.mapped import EtlTenantsOperator
 from etl_feed.operators.steps import (
     EtlDeliveryOperator,
     EtlFeedOperator,
@@ -21,6 +22,7 @@ __all__ = [
     "EtlPreflightOperator",
     "EtlReportOperator",
     "EtlRollUpOperator",
+    "EtlTenantsOperator",
     "EtlWindowOperator",
     "EtlZipOperator",
 ]

@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from airflow.sdk import Context, TriggerRule
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
 from etl_feed.form import read_tenants
 from etl_feed.operators.base import FeedTask, TenantTask, is_last_attempt
 from etl_feed.operators.states import States, all_skipped, first_failure, task_states, with_causes
+from etl_feed.operators.tenant_states import states_by_tenant
 
 if TYPE_CHECKING:
     from etl_feed.engine.run.pipeline import Pipeline
     from etl_feed.engine.run.report import Outcome
 
 _NO_RUN = "The ledger has no run for it."
-_MAPPED = " No task before the roll-up names it; if they are mapped, map them over all the feed's tenants."
 
 
 class EtlReportOperator(TenantTask):
@@ -29,16 +29,11 @@ class EtlReportOperator(TenantTask):
     template_fields: Sequence[str] = (*TenantTask.template_fields, "monitoring")
 
     _default_task_id = "report"
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"trigger_rule": TriggerRule.ALL_DONE, **kwargs})
+    _always_runs = True
 
     def _run(self, context: Context) -> None:
         pipeline = self._pipeline(context)
-        task_ids = _tasks_by_tenant(self).get(self.tenant, set()) | self.upstream_task_ids
-        states = task_states(context, task_ids) if task_ids else {}
-        if "upstream_failed" in states.values():
-            states = with_causes(context, task_states(context), task_ids)
+        states = (states_by_tenant(self, context) or {}).get(self.tenant, {})
         if all_skipped(states):
             raise AirflowSkipException(f"The tasks of {self.tenant} were skipped.")
         outcome = _close(pipeline, states)
@@ -51,17 +46,14 @@ class EtlRollUpOperator(FeedTask):
     """Always runs: logs a line for each tenant upstream. If any failed, mails `alert_email` and fails, naming them."""
 
     _default_task_id = "roll_up"
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"trigger_rule": TriggerRule.ALL_DONE, **kwargs})
+    _always_runs = True
 
     def _run(self, context: Context) -> None:
         from etl_feed.engine.run.report import send_alert
         from etl_feed.hooks import AirflowConnections
 
-        states = task_states(context)
-        tasks = _tasks_by_tenant(self)
-        outcomes = self._outcomes(context, {each: with_causes(context, states, ids) for each, ids in tasks.items()})
+        self._learn_tenants(context)
+        outcomes = self._outcomes(context, states_by_tenant(self, context))
         for outcome in outcomes:
             self.log.info("%s", outcome)
         lines = [str(outcome) for outcome in outcomes if not outcome.ok]
@@ -70,22 +62,26 @@ class EtlRollUpOperator(FeedTask):
             send_alert(feeds, outcomes, AirflowConnections(), f"run {dag_run.run_id} of the DAG {dag_run.dag_id}")
             # Permanent, so that no retry mails the alert again.
             raise PermanentError("\n".join([f"{len(lines)} of {len(outcomes)} tenant(s) failed:", *lines]))
-        if failure := first_failure(with_causes(context, states, self.upstream_task_ids)):
+        if failure := first_failure(with_causes(context, task_states(context), self.upstream_task_ids)):
             raise PermanentError(failure[1])
         if not outcomes:
             raise AirflowSkipException("Every tenant was skipped.")
 
-    def _outcomes(self, context: Context, states: Mapping[str, States]) -> list["Outcome"]:
-        # Mapped tasks do not tell their tenant. Then the ledger alone speaks, for all.
-        tenants = [tenant for tenant in self.feed.selected_tenants() if tenant in states or not states]
+    def _outcomes(self, context: Context, states: Mapping[str, States] | None) -> list["Outcome"]:
+        # With none of the feed's tasks before it, the ledger alone speaks, for all.
+        if states is None:
+            states = {tenant: {} for tenant in self._awake(context, self.feed.selected_tenants())}
+        tenants = [tenant for tenant in self.feed.selected_tenants() if tenant in states]
+        if not tenants:
+            return []
         try:
-            selected = self._selected_tenants(read_tenants(self.dag, self._conf(context)))
+            selected = {*self._selected_tenants(read_tenants(self.dag, self._conf(context)))}
         except FeedError as error:
             return [_failed(tenant, "preflight", str(error)) for tenant in tenants]
-        skipped = [tenant for tenant in tenants if tenant not in selected or all_skipped(states.get(tenant, {}))]
-        for tenant in skipped:
+        skipped = {tenant for tenant in tenants if tenant not in selected or all_skipped(states[tenant])}
+        for tenant in sorted(skipped):
             self.log.info("%s: skipped.", tenant)
-        return self._judge(context, {each: states.get(each, {}) for each in tenants if each not in skipped})
+        return self._judge(context, {each: states[each] for each in tenants if each not in skipped})
 
     def _judge(self, context: Context, states: Mapping[str, States]) -> list["Outcome"]:
         from etl_feed.engine.ledger import open_ledger
@@ -103,7 +99,7 @@ class EtlRollUpOperator(FeedTask):
                         continue
                     # A failed task may have left its run open, where no report task follows or that failed too.
                     outcome = _close(pipeline, own) if first_failure(own) else pipeline.outcome(ledger)
-                    outcomes[tenant] = outcome or _failed(tenant, "preflight", _NO_RUN + _MAPPED * (not own))
+                    outcomes[tenant] = outcome or _failed(tenant, "preflight", _NO_RUN)
         except EtlFeedError as error:
             if not (is_last_attempt(context) or any(map(first_failure, states.values()))):
                 raise
@@ -126,13 +122,3 @@ def _failed(tenant: str, step: str, message: str) -> "Outcome":
     from etl_feed.engine.run.report import Outcome
 
     return Outcome(tenant=tenant, ok=False, step=step, message=message)
-
-
-def _tasks_by_tenant(last: FeedTask) -> dict[str, set[str]]:
-    """The feed's tasks upstream of `last`, with any others whose failure a report task would hide."""
-    found: dict[str, set[str]] = {}
-    for task in last.get_flat_relatives(upstream=True):
-        if isinstance(task, TenantTask) and task.feed_name == last.feed_name:
-            hidden = task.upstream_task_ids if isinstance(task, EtlReportOperator) else ()
-            found.setdefault(task.tenant, set()).update([task.task_id, *hidden])
-    return found

@@ -30,7 +30,7 @@ def source_tables(feed: TenantFeed) -> Datasets:
     from etl_feed.hooks.lookup import look_up
 
     source = look_up(feed.source_conn_id)
-    names = dict.fromkeys(".".join(("public", *table.name_parts)[-2:]) for table in feed.tables)
+    names = dict.fromkeys(".".join(("public", *feed.source_name(table))[-2:]) for table in feed.tables)
     namespace = f"postgres://{source.host}:{source.port or 5432}"
     return [] if feed.job else [(namespace, f"{source.schema or source.login}.{name}") for name in names]
 

@@ -1,6 +1,5 @@
 """What Airflow knows of the other tasks of a DAG run."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from airflow.sdk import Context
@@ -11,18 +10,29 @@ _ENDED = ("success", "failed", "skipped", "upstream_failed")
 _NOT_BEGUN = (None, "skipped", "upstream_failed", "removed")
 
 
-def task_states(context: Context, task_ids: Iterable[str] = ()) -> States:
-    dag_run = context["dag_run"]
+def instance_states(context: Context, task_ids: Iterable[str] = ()) -> dict[tuple[str, int], str | None]:
+    """By task id and map index, which is -1 for a task that is not mapped."""
+    dag_run, known = context["dag_run"], context["dag"].task_dict
     by_run = context["ti"].get_task_states(dag_run.dag_id, task_ids=sorted(task_ids) or None, run_ids=[dag_run.run_id])
-    states = by_run.get(dag_run.run_id, {})
-    known = context["dag"].task_dict
-    order = {task_id: position for position, task_id in enumerate(known)}
-    folded: dict[str, str | None] = {}
-    for key, state in states.items():
-        task_id = key if key in known else re.sub(r"_\d+$", "", key)  # a mapped task has a key for each index
-        if folded.get(task_id) != "failed":
-            folded[task_id] = state
-    return dict(sorted(folded.items(), key=lambda item: order.get(item[0], 0)))
+    found = {}
+    for key, state in by_run.get(dag_run.run_id, {}).items():
+        task_id, _, index = key.rpartition("_")
+        found[(task_id, int(index)) if key not in known and index.isdigit() else (key, -1)] = state
+    return found
+
+
+def task_states(context: Context, task_ids: Iterable[str] = ()) -> States:
+    return folded(context, instance_states(context, task_ids))
+
+
+def folded(context: Context, instances: Mapping[tuple[str, int], str | None]) -> States:
+    """A mapped task has failed if any of its instances has. In the DAG's order."""
+    order = {task_id: position for position, task_id in enumerate(context["dag"].task_dict)}
+    states: dict[str, str | None] = {}
+    for (task_id, _), state in instances.items():
+        if states.get(task_id) != "failed":
+            states[task_id] = state
+    return dict(sorted(states.items(), key=lambda item: order.get(item[0], 0)))
 
 
 def with_causes(context: Context, states: States, task_ids: set[str]) -> States:

@@ -18,22 +18,18 @@ if TYPE_CHECKING:
 
     from etl_feed.engine.run.pipeline import Pipeline
 
-_CLAIM_POLL_SECONDS = 30  # a run keeps its place in the queue for two minutes after it last asked
-
 
 class _ClaimingTask(TenantTask):
-    _opens_run = True
+    _opens_run = _begins = True
 
     def _wait_for_claim(self, pipeline: "Pipeline", busy: ClaimBusy) -> NoReturn:
         self.log.info("Waiting, without a worker slot. %s", busy)
-        trigger = EtlClaimTrigger(**self._trigger_arguments(pipeline), longest_pause=_CLAIM_POLL_SECONDS)
+        trigger = EtlClaimTrigger(**self._trigger_arguments(pipeline), longest_pause=EtlClaimTrigger.POLL_SECONDS)
         self.defer(trigger=trigger, method_name="resume")
 
 
 class _DeliveringTask(TenantTask):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.outlets = [*self.outlets, feed_alias(self.feed_name)]
+    _announces = True
 
     def _announce(self, context: Context, manifest: dict[str, Any] | None) -> None:
         if manifest:
@@ -45,6 +41,7 @@ class EtlPreflightOperator(TenantTask):
     """Checks connections, tables, keys, rights, folders and logins, and reports every problem at once."""
 
     _default_task_id = "preflight"
+    _begins = True
 
     def _run(self, context: Context) -> None:
         self._pipeline(context).preflight()
@@ -73,7 +70,7 @@ class EtlGenerateOperator(TenantTask):
         self._pipeline(context).step("generate")
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
-        return lineage.between(self.feed.for_tenant(self.tenant), lineage.source_tables, lineage.export_folder)
+        return lineage.between(self._part_for_lineage(), lineage.source_tables, lineage.export_folder)
 
 
 class EtlLogScanOperator(TenantTask):
@@ -120,7 +117,7 @@ class EtlDeliveryOperator(_DeliveringTask):
         return manifest
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
-        return lineage.between(self.feed.for_tenant(self.tenant), lineage.export_folder, lineage.destination)
+        return lineage.between(self._part_for_lineage(), lineage.export_folder, lineage.destination)
 
 
 class EtlFeedOperator(_ClaimingTask, _DeliveringTask):
@@ -143,5 +140,5 @@ class EtlFeedOperator(_ClaimingTask, _DeliveringTask):
         return outcome.manifest
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
-        feed = self.feed.for_tenant(self.tenant)
+        feed = self._part_for_lineage()
         return lineage.between(feed, lineage.source_tables, lineage.destination)

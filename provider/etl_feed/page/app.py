@@ -57,7 +57,7 @@ def show_overview(
     user: GetUserDep,
     feed: Text = "",
     search: Text = "",
-    state: Literal["", "ERROR", "HANGS", "LATE", "RUNNING", "OK"] = "",
+    state: Literal["", "ERROR", "HANGS", "LATE", "RUNNING", "OK", "PAUSED", "LEFT"] = "",
     page: PageNumber = 1,
 ) -> Response:
     watched = watched_by(user)

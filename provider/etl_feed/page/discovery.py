@@ -1,8 +1,8 @@
 """Which feeds exist, and who may see them, from Airflow's serialized DAGs."""
 
+import json
 from collections import Counter
 from dataclasses import replace
-from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -18,11 +18,11 @@ from airflow.models.team import Team
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
-from etl_feed.engine.commands.status import Expected
+from etl_feed.engine.commands.status import STAND_INS, Expected
 from etl_feed.form import SECTION
+from etl_feed.page.listed import with_listed_tenants
 from etl_feed.page.tenants import Watched
 
-_EXPECTED = ("schedule", "timezone", "window", "feed_file")
 _TEAMS = (
     select(DagModel.dag_id, Team.name)
     .join(DagBundleModel, DagBundleModel.name == DagModel.bundle_name)
@@ -56,6 +56,7 @@ def watched_by(user: BaseUser) -> list[Watched]:
         if dag_id in readable
         for one in _declared_in(serialized_id, dag_hash)
     ]
+    watched = with_listed_tenants(watched)
     return sorted(watched, key=lambda one: (one.stale, not one.expected.schedule, one.paused, one.dag_id))
 
 
@@ -93,14 +94,17 @@ def read_dag(dag: dict[str, Any]) -> tuple[Watched, ...]:
 
 def _read_task(dag_id: str, fields: dict[str, Any]) -> Watched | None:
     """Only a tenant's last task counts, so a DAG that merely waits for a feed gives no access to it."""
+    if fields.get("_is_mapped"):
+        is_ours = "feed_name" in fields.get("template_fields", ())
+        fields = json.loads(fields.get("partial_kwargs", {}).get("labels", "{}")) if is_ours else {}
     feed, tenant, ledger = (fields.get(name) for name in ("feed_name", "tenant", "ledger_conn_id"))
+    if isinstance(monitoring := fields.get("monitoring"), dict):
+        tenant = STAND_INS.get(monitoring.get("tenants", ""), tenant)
     if not (isinstance(feed, str) and isinstance(tenant, str) and isinstance(ledger, str)):
         return None
-    if isinstance(monitoring := fields.get("monitoring"), dict):
-        known = {name: value for name in _EXPECTED if (value := monitoring.get(name))}
-        late_after = timedelta(seconds=seconds) if (seconds := monitoring.get("late_after")) else None
-        expected = Expected(feed=feed, tenant=tenant, late_after=late_after, **known)
-        return Watched(ledger, expected, dag_id, has_feed_file="feed_file" in known)
+    if isinstance(monitoring, dict):
+        expected = Expected.from_json(feed, {**monitoring, "tenant": tenant})
+        return Watched(ledger, expected, dag_id, has_feed_file=bool(monitoring.get("feed_file")))
     if (feed, tenant) == (dag_id, fields["task_id"]):  # as EtlJobOperator names itself
         return Watched(ledger, Expected(feed=feed, tenant=tenant), dag_id, is_job=True)
     return None

@@ -9,7 +9,7 @@ from etl_feed.engine.commands.status import Expected, Health, command_for, repai
 from etl_feed.engine.ledger.summaries import RunSummary
 
 PROBLEMS = ("ERROR", "HANGS", "LATE")
-STATES = (*PROBLEMS, "RUNNING", "OK")  # in the order shown
+STATES = (*PROBLEMS, "RUNNING", "OK", "PAUSED", "LEFT")  # in the order shown
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from etl_feed.engine.feed.times import Moment, instant
 from etl_feed.engine.model.errors import JobFailed, PermanentError
-from etl_feed.operators.base import TenantTask
+from etl_feed.operators.base import TenantTask, feed_tasks
 from etl_feed.operators.running import as_task_failure
 from etl_feed.triggers import EtlDoneTrigger
 
@@ -60,8 +60,8 @@ class EtlDoneSensor(TenantTask, BaseSensorOperator):
     def _conf(self, context: Context) -> Mapping[str, Any] | None:
         """A consumer's conf is about the consumer."""
         runs_the_feed = any(
-            isinstance(task, TenantTask) and not isinstance(task, EtlDoneSensor) and task.feed_name == self.feed_name
-            for task in self.dag.tasks
+            feed and feed.name == self.feed_name and not issubclass(kind, EtlDoneSensor)
+            for _, kind, feed in feed_tasks(self.dag.tasks)
         )
         return super()._conf(context) if runs_the_feed else None
 

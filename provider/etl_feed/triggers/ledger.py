@@ -3,7 +3,8 @@
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -74,10 +75,24 @@ class LedgerTrigger(BaseTrigger):
 
 
 class EtlClaimTrigger(LedgerTrigger):
-    """Keeps a run's place in the queue for the tenant's claim, and fires when its turn has come."""
+    """Keeps a run's place in the queue for the tenant's claim, and fires when its turn has come.
+
+    :param others: more tenants of the feed whose runs wait. It fires at the first one's turn.
+    """
+
+    POLL_SECONDS = 30  # a run keeps its place in the queue for two minutes after it last asked
+
+    def __init__(self, *, others: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.others = list(others)
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        path, arguments = super().serialize()
+        return path, {**arguments, "others": self.others} if self.others else arguments
 
     def _wait_is_over(self, pipeline: "Pipeline") -> bool:
-        return pipeline.claim_is_within_reach()
+        feeds = [pipeline.feed, *(pipeline.feed.model_copy(update={"tenant": tenant}) for tenant in self.others)]
+        return any(replace(pipeline, feed=feed).claim_is_within_reach() for feed in feeds)
 
 
 class EtlDoneTrigger(LedgerTrigger):

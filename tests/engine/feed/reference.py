@@ -10,7 +10,20 @@ from pathlib import Path
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from etl_feed.engine.feed import Feed, Job, Overrides, Reference, Table, Tenant, document, names, sql, times
+from etl_feed.engine.feed import (
+    Feed,
+    Job,
+    Overrides,
+    Reference,
+    Table,
+    Tenant,
+    TenantsFrom,
+    document,
+    names,
+    queried,
+    sql,
+    times,
+)
 from etl_feed.engine.feed.settings import Settings
 
 ROOT = Path(__file__).parents[3]
@@ -105,6 +118,7 @@ def tables():
         "Keys and values, with aliases written out": f"{document.MAX_VALUES:,}",
         "Nesting": f"{document.MAX_DEPTH} levels",
         "Feed name, tenant id": f"{names.MAX_ID_LENGTH} characters",
+        "Rows of `tenants_from`": f"{queried.MAX_TENANTS:,}",
         "Schema, table or column name": f"{sql.MAX_NAME_BYTES} bytes",
         "`to_file`, filled in": f"{names.MAX_FILE_NAME_BYTES} bytes",
         "Duration": f"{times.LONGEST_DURATION.days:,} days",
@@ -113,6 +127,7 @@ def tables():
         "feed": key_table(Feed, inherited=Settings.model_fields),
         "settings": key_table(Settings),
         "tenant": key_table(Tenant, inherited=Settings.model_fields),
+        "tenants_from": key_table(TenantsFrom),
         "table": key_table(Table),
         "reference": key_table(Reference),
         "job": key_table(Job),

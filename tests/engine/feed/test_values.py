@@ -85,7 +85,7 @@ def test_values_as_people_write_them(key, written, meant):
         ("start_date", "0001-01-01T00:00+01:00", "outside the years"),
         *(("name", text, "is not a feed name") for text in ("..", "a/b", "a..b", "a b", "a\n", "-a", "a" * 101)),
         *(("to_file", text, "bare file name") for text in ("../x.sql", "/x.sql", "a\\b")),
-        *(("to_file", text, "must not") for text in ("..", "-rf", "a{", "{{tenant}}", "c:x", "a.manifest.json")),
+        *(("to_file", text, "must not") for text in ("..", "-rf", "a{", "{tenant}}", "c:x", "a.manifest.json")),
         *(("to_file", text, "not a placeholder") for text in ("{tenant.__class__}", "{}", "{sequence:09}")),
         ("to_file", "{tennant}.sql", "did you mean `{tenant}`?"),
         ("to_file", "a\nb", "one line"),

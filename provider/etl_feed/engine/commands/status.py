@@ -5,12 +5,12 @@ A *live* run is one with the feed's usual window. Backfills, runs with dates or 
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from etl_feed.engine.commands.repairs import Repair
@@ -19,12 +19,13 @@ from etl_feed.engine.feed import Feed
 from etl_feed.engine.ledger.runs import WindowKind, now
 from etl_feed.engine.ledger.summaries import RunSummary, StreamSummary, summarise_streams
 from etl_feed.engine.model.errors import RUN_AGAIN
-from etl_feed.engine.run.window import choose_window
 
-State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE"]
+State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE", "PAUSED", "LEFT"]
 
+STAND_INS = {"listed": "(all tenants)", "served": "(its tenants)"}  # no tenant's id has brackets
 GRACE = timedelta(hours=1)  # how long a scheduled run may take to end well, where `late_after` is not set
 _RECENT = 20  # the runs among which a failed backfill is looked for
+_SPANS = ("late_after", "send_every")
 _SCHEDULE_ALIASES = {"@quarterly": "0 0 1 */3 *"}  # Airflow knows it, croniter does not
 
 
@@ -39,19 +40,40 @@ class Expected:
     timezone: str = "UTC"  # of the schedule
     window: WindowKind | None = None  # of its live runs; if not known, a watermark means incremental
     feed_file: str = "FEED_FILE"  # for the command in `Health.mend`
+    send_every: timedelta | None = None
+    paused: bool = False
+    left: bool = False  # the feed no longer lists it
+    problem: str | None = None  # why the list that it stands for could not be read
 
     @classmethod
     def of(cls, feed: Feed, tenant: str, feed_file: str = "FEED_FILE") -> Self:
-        part = feed.for_tenant(tenant)
+        setting = partial(feed.directory.setting, feed.directory.by_id[tenant])  # far quicker than `for_tenant`
+        is_dated = setting("start_date") or setting("end_date")
         return cls(
             feed=feed.name,
             tenant=tenant,
-            late_after=part.late_after,
             schedule=feed.schedule,
             timezone=feed.timezone,
-            window=choose_window(part, None).kind,
+            window="incremental" if setting("incremental") else "dated" if is_dated else "full",
             feed_file=feed_file,
+            **{name: setting(name) for name in ("paused", *_SPANS)},
         )
+
+    def as_json(self) -> dict[str, Any]:
+        """For the serialised DAG, or the ledger."""
+        spans = {name: getattr(self, name) and getattr(self, name).total_seconds() for name in _SPANS}
+        return {name: getattr(self, name) for name in ("schedule", "timezone", "window", "paused")} | spans
+
+    @classmethod
+    def from_json(cls, feed: str, values: Mapping[str, Any]) -> Self:
+        known = {name: value for name, value in values.items() if value and name in cls.__dataclass_fields__}
+        known.update({name: timedelta(seconds=known[name]) for name in _SPANS if name in known})
+        return cls(feed=feed, **known)
+
+    @property
+    def is_list(self) -> bool:
+        """Whether it stands for tenants that are not known yet."""
+        return self.tenant in STAND_INS.values()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +112,8 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
     state, run = _decide(stream.live, stream.unclosed, recent, bool(lateness))
     if state == "OK" and stream.resending:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
+    if expected.is_list or ((expected.left or expected.paused) and state != "RUNNING"):
+        return _not_due(expected, stream)
     is_well = state in ("OK", "RUNNING")
     repair = None if is_well else _repair(expected, state, run, recent)
     return Health(
@@ -107,6 +131,27 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
         last_sequence=stream.last_sequence,
         open_rejects=stream.open_rejects,
         recent=recent,
+    )
+
+
+def _not_due(expected: Expected, stream: StreamSummary) -> Health:
+    """Of a tenant that is owed no file, or of a list of tenants that is not known."""
+    state: State = "ERROR" if expected.problem else "LEFT" if expected.left else "PAUSED"
+    messages = {
+        "ERROR": expected.problem or "",
+        "LEFT": "The feed no longer lists it. `airflow etl-feed forget` removes its files, record and runs.",
+        "PAUSED": "The feed has not listed its tenants yet." if expected.is_list else "It is paused.",
+    }
+    return Health(
+        feed=expected.feed,
+        tenant=expected.tenant,
+        state=state,
+        message=messages[state],
+        mend=shlex.join(["airflow", "etl-feed", "check", expected.feed_file]) if expected.problem else None,
+        run=next(iter(stream.recent), None),
+        last_good_at=stream.last_good_at,
+        last_sequence=stream.last_sequence,
+        recent=stream.recent,
     )
 
 
@@ -163,7 +208,8 @@ def _lateness(expected: Expected, last_good_at: datetime | None, moment: datetim
         return None
     if last_good_at is None:
         return _NO_GOOD_RUN
-    if last_good_at >= deadline:
+    # The run that `send_every` lets through is the first that is due after it has passed.
+    if last_good_at + (expected.send_every or timedelta()) >= deadline:
         return None
     why = "longer than late_after" if expected.late_after else f"and one was due at {deadline:%Y-%m-%d %H:%M %Z}"
     return f"No good run for {span(moment - last_good_at)}, {why}."

@@ -25,6 +25,7 @@ def contents_of(feed: TenantFeed, source: str, places: list[str], shapes: Mappin
     return Contents(
         value=feed.value,
         source=source,
+        source_schema=feed.source_schema,
         job=job and hashlib.sha256(job.encode()).hexdigest()[:24],
         tables=tables,
         takes_new_columns=feed.on_schema_change == "add",
@@ -38,6 +39,8 @@ def foreign_rows(file: Contents, today: Contents) -> Iterator[str]:
         yield "it holds the rows of another `value`"
     if file.source and today.source and not _same_source(file.source, today.source, recorded=file.made_for is not None):
         yield "it holds the rows of another source"
+    if file.source_schema != today.source_schema:
+        yield "it holds the rows of another `source_schema`"
     if (file.job is None and not today.job) or file.job not in (None, today.job):
         yield "it was written by another `job`"
     for target, table in file.tables.items():

@@ -1,5 +1,6 @@
 """What all models share: old spellings, blank values, suggestions, and errors that people can read."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self, get_args, get_origin
@@ -10,6 +11,12 @@ from pydantic.fields import FieldInfo
 from etl_feed.engine.feed.problems import InvalidSettings, Problem, describe, quoted, suggestion
 
 _inside_a_model = ContextVar("inside_a_model", default=False)
+
+# Not an array such as '{{1,2},{3,4}}', a pattern such as '{%}', or Go's {{.Name}}.
+_JINJA = re.compile(
+    r"\{\{-?\s*+[A-Za-z_]\w*+(?:[\s.|(\[][^{}]{0,200})?\}\}|\{%-?\s*+(?:if|for|set)\s[^{}]{0,200}%\}", re.ASCII
+)
+_READ_BY_OTHERS = ("job", "tables", "tenants", "tenants_from", "references", "arguments")  # models, and a job's class
 
 _EXPECTED = {
     "bool": "true or false",
@@ -62,7 +69,8 @@ class Model(BaseModel):
             # An unknown key may be the very setting that the rules would then ask for.
             problems = problems or list(model._problems())
         except ValidationError as error:
-            problems += _translate(error)
+            told = {problem.path for problem in problems}
+            problems += [problem for problem in _translate(error) if problem.path not in told]
         finally:
             _inside_a_model.reset(token)
         if not problems:
@@ -90,7 +98,15 @@ class Model(BaseModel):
             else:
                 written[name] = key
                 values[name] = _blank(fields[name], value) if is_blank(value) else value
+                if name not in _READ_BY_OTHERS and (template := _jinja_in(value)):
+                    why = f"holds {quoted(template)}, but Jinja is never rendered in a feed's settings; write the value"
+                    problems.append(Problem((key,), why))
         return values
+
+
+def _jinja_in(value: object) -> str | None:
+    texts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    return next((found[0] for text in texts if isinstance(text, str) and (found := _JINJA.search(text))), None)
 
 
 def is_blank(value: object) -> bool:

@@ -39,6 +39,8 @@ def load_feed(path: str | os.PathLike[str]) -> Feed:
         problems += [problem.under(*place) for problem in _interpret(nodes, settings, folder)]
     for place, nodes, _ in _entries(root, values, "tables"):
         problems += [problem.under(*place) for problem in _swallowed_sql(nodes)]
+    if "tenants_from" in root.pairs:
+        problems += [problem.under("tenants_from") for problem in _swallowed_sql(root.pairs["tenants_from"].pairs)]
     try:
         feed = Feed.model_validate(values)
     except InvalidSettings as error:
@@ -63,7 +65,7 @@ def _entries(root: Node, values: dict[str, Any], key: str) -> Iterator[tuple[Key
 
 def _swallowed_sql(table: dict[str, Node]) -> Iterator[Problem]:
     """Once YAML has joined the lines, a comment would silently hide the conditions after it."""
-    pieces: dict[KeyPath, Node] = {("where",): table["where"]} if "where" in table else {}
+    pieces: dict[KeyPath, Node] = {(key,): table[key] for key in ("where", "query") if key in table}
     if "expressions" in table:
         pieces |= {("expressions", column): node for column, node in table["expressions"].pairs.items()}
     for path, node in pieces.items():
@@ -123,7 +125,7 @@ def _remove(values: Any, path: KeyPath) -> str | None:
     if len(path) > 2 and path[0] in ("tables", "tenants"):
         entries = values[path[0]]
         values, path = entries[int(path[1])] if isinstance(entries, list) else entries, path[2:]
-    elif not path or path[0] in ("tables", "tenants"):
+    elif not path or path[0] in ("tables", "tenants", "tenants_from"):
         return None
     key = _written(values, str(path[0]))
     values.pop(key, None)

@@ -1,20 +1,24 @@
 """A feed, its tenants, and each tenant's part of it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, PrivateAttr
 
+from etl_feed.engine.feed import plans
+from etl_feed.engine.feed.directory import Directory
 from etl_feed.engine.feed.names import ConnectionId, FeedName, Folder, TenantId
-from etl_feed.engine.feed.neighbours import Entry, Neighbours, neighbours_of
+from etl_feed.engine.feed.neighbours import Neighbours
 from etl_feed.engine.feed.overrides import NOT_SETTINGS, Overrides
 from etl_feed.engine.feed.problems import InvalidSettings, Problem, describe, quoted, suggestion
+from etl_feed.engine.feed.queried import Row, read_rows
 from etl_feed.engine.feed.rules import conflicts, without_effect
 from etl_feed.engine.feed.settings import Settings
 from etl_feed.engine.feed.sql import ColumnName
 from etl_feed.engine.feed.tables import Table, problems_between
+from etl_feed.engine.feed.tenant import Tenant, TenantsFrom
 from etl_feed.engine.feed.times import Pause, Schedule, instant
 from etl_feed.engine.feed.values import DB_TYPES, Layout, Line, Positive, Retries, Several, Text, matching
 from etl_feed.engine.formats.delimiters import default_delimiter
@@ -28,38 +32,13 @@ _DIALECT = ("db_type", "sql_end_delimiter")
 Tag = Annotated[Line, matching(".{1,100}", "a tag that Airflow takes: use up to 100 characters")]
 
 
-class Tenant(Settings):
-    """A customer. Each setting that it gives replaces the feed's."""
+@dataclass
+class _Aside:
+    """What a model keeps beside its settings. It is neither compared nor serialised."""
 
-    id: TenantId = Field(description="Names the tenant's task group and its folder.")
-    value: Text | None = Field(
-        default=None, description="What `tenant_column` holds for this tenant, as written. By default, its `id`."
-    )
-    same_customer_as: TenantId | None = Field(
-        default=None, description="The `id` of a tenant that may have the same rows, folder or mailbox as this one."
-    )
-
-    @property
-    def own_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set if name in _DEFAULTS}
-
-    @model_serializer(mode="wrap")
-    def _only_what_was_set(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        # Read back, a default that had been written out would override the feed's setting.
-        return {name: value for name, value in handler(self).items() if name in self.model_fields_set}
-
-    @classmethod
-    def _unknown_key(cls, key: str) -> str:
-        if key != "name" and key in Feed.model_fields:
-            return "is the same for all tenants; move it to the top of the feed"
-        return "unknown key; did you mean `id`?" if key == "name" else super()._unknown_key(key)
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """The feed that a part was taken from. It is neither compared nor serialised."""
-
-    feed: "Feed | None" = field(default=None, compare=False, repr=False)
+    directory: Directory | None = field(default=None, compare=False, repr=False)
+    listed: int | None = field(default=None, compare=False)  # how many tenants are the file's, once a query added more
+    refused: Mapping[str, list[Problem]] = field(default_factory=dict, compare=False, repr=False)
 
 
 class TenantFeed(Settings):
@@ -83,6 +62,8 @@ class TenantFeed(Settings):
     format_overridden: bool = False  # its db_type does
     accept: bool = False  # a person lets this run go on where it would stop and ask
     repair: Remedy | None = None  # a resend or a rewind that this run's overrides ask for
+    schema_is_its_own: bool = False  # no other customer has its source_schema, which so counts as the tenant test
+    problem: str | None = None  # of its row in `tenants_from`. Such a part has no table and no destination
     options: dict[str, str | bool] = Field(default={})  # see `Overrides.options`
 
     @property
@@ -90,12 +71,15 @@ class TenantFeed(Settings):
         """Whether this run's options keep it from standing in for the feed's usual run."""
         return self.dates_overridden or self.incremental_overridden or self.dialect_overridden
 
-    _origin: _Origin = PrivateAttr(default_factory=_Origin)
+    _aside: _Aside = PrivateAttr(default_factory=_Aside)
 
     def neighbours(self) -> Neighbours:
-        assert self._origin.feed, "only Feed.for_tenant makes a part that can deliver"
-        entries = self._origin.feed.entries()
-        return neighbours_of(next(entry for entry in entries if entry.tenant == self.tenant), entries)
+        assert self._aside.directory, "only Feed.for_tenant makes a part that can deliver"
+        return self._aside.directory.neighbourhood.neighbours(self.tenant)
+
+    def source_name(self, table: Table) -> tuple[str, ...]:
+        parts = table.name_parts
+        return (self.source_schema, *parts) if self.source_schema and len(parts) == 1 else parts
 
     @property
     def source_names(self) -> dict[str, list[str]]:
@@ -123,12 +107,18 @@ class Feed(Settings):
     )
     layer: Line | None = Field(default=None, description="A free label, shown in `etl_job_status`.")
     layout: Layout = Field(
-        default="steps", description="One task for each step, or one for each tenant, which needs no shared disk."
+        default="steps",
+        description="A task for each step, a task for each tenant, or tasks that are made as the DAG runs. "
+        "Only `steps` needs a shared disk. With `tenants_from`, it is `mapped`.",
+    )
+    shards: Positive = Field(
+        default=8, description="In the layout `mapped`, the tasks among which many small tenants are shared out."
     )
     ledger_conn_id: ConnectionId = Field(description="A writable Postgres for the ledger. It may be the source.")
     tenant_column: ColumnName | None = Field(default=None, description="The column that says whose a row is.")
     tables: Several[Table] = Field(default=[], description="What to send. Required unless every tenant has a `job`.")
-    tenants: Several[Tenant] = Field(description="Who gets a file.")
+    tenants: Several[Tenant] = Field(default=[], description="Who gets a file. Required without `tenants_from`.")
+    tenants_from: TenantsFrom | None = Field(default=None, description="A query that gives tenants at each run.")
     max_source_connections: Positive = Field(
         default=8, description="The most connections to the source, across all workers."
     )
@@ -142,6 +132,28 @@ class Feed(Settings):
     tags: Several[Tag] = Field(default=[], description="The DAG's tags.")
     owner: Line | None = Field(default=None, description="The owner that Airflow shows.")
 
+    _aside: _Aside = PrivateAttr(default_factory=_Aside)
+
+    @property
+    def directory(self) -> Directory:
+        if self._aside.directory is None or self._aside.directory.feed is not self:  # a copy needs its own
+            self._aside = replace(self._aside, directory=Directory(self))
+        assert self._aside.directory
+        return self._aside.directory
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether there are more tenants, which only its query can tell."""
+        return self.tenants_from is not None and self._aside.listed is None
+
+    def with_rows(self, rows: Iterable[Row]) -> "Feed":
+        """The feed that also lists the tenants in these rows of its query. A bad row's part has a `problem`."""
+        listed = self.tenants[: self._aside.listed]
+        queried, refused = read_rows(rows, listed)
+        feed = self.model_copy(update={"tenants": [*listed, *queried]})
+        feed._aside = _Aside(listed=len(listed), refused=refused)
+        return feed
+
     def selected_tenants(self, overrides: Overrides | None = None) -> list[str]:
         """The ids that a run covers, in the feed's order. An unknown id is a FeedError."""
         ids = [tenant.id for tenant in self.tenants]
@@ -152,12 +164,14 @@ class Feed(Settings):
 
     def for_tenant(self, tenant: str, overrides: Overrides | None = None) -> TenantFeed:
         """Put together the feed's settings, the tenant's, and those of one run. Raises FeedError."""
-        entry = next((entry for entry in self.tenants if entry.id == tenant), None)
+        entry = self.directory.by_id.get(tenant)
         if entry is None:
             raise self._no_such_tenant(tenant)
         overrides = overrides or Overrides()
         changes = overrides.model_dump(exclude_none=True, exclude=NOT_SETTINGS)
         usual = self._settings_for(entry)
+        if self.tenants_from and (problems := self._row_problems(entry, usual)):
+            return self._refused_part(usual, tenant, problems)
         settings = _overlay(usual, changes)
         problems = list(conflicts(settings, self.name, tenant))
         dialect_overridden = _dialect(settings) != _dialect(usual)
@@ -172,11 +186,15 @@ class Feed(Settings):
             values[name] = values[name] and instant(values[name], settings.timezone)
         if settings.email or settings.alert_email:
             values["smtp_conn_id"] = settings.smtp_conn_id or DEFAULT_SMTP_CONN_ID
+        directory = self.directory
         values.update(
             _dialect(settings),
             feed=self.name,
             tenant=tenant,
             value=entry.value or tenant,
+            tables=directory.tables(entry),
+            source_schema=directory.schema(entry),
+            schema_is_its_own=directory.has_own_schema(entry) and directory.neighbourhood.is_alone_in_schema(tenant),
             dates_overridden="start_date" in changes or "end_date" in changes,
             incremental_overridden=settings.incremental != usual.incremental,
             dialect_overridden=dialect_overridden,
@@ -186,31 +204,28 @@ class Feed(Settings):
             options=overrides.options,
         )
         part = TenantFeed.model_validate(values)
-        part._origin = _Origin(self)
+        part._aside = _Aside(directory)
         return part
 
-    def entries(self) -> list[Entry]:
-        """Of every tenant. It is asked for in each tenant's run, so it avoids `_settings_for`, which is slow."""
+    def _row_problems(self, tenant: Tenant, settings: "Feed") -> list[Problem]:
+        """What the feed file's rules would say of this tenant, if it stood there."""
+        if problems := self._aside.refused.get(tenant.id):
+            return problems
+        unguarded = [Problem((), _unguarded(table)) for table in self.directory.unguarded_tables(tenant)[:1]]
+        return [*conflicts(settings, self.name, tenant.id), *self.directory.problems(tenant), *unguarded]
 
-        def entry(tenant: Tenant) -> Entry:
-            own = tenant.model_fields_set
-
-            def setting(name: str) -> Any:
-                return getattr(tenant if name in own else self, name)
-
-            is_sent = not setting("local_only")
-            return Entry(
-                tenant=tenant.id,
-                customer=tenant.same_customer_as or tenant.id,
-                value=tenant.value or tenant.id,
-                source_conn_id=setting("source_conn_id"),
-                sftp_conn_id=setting("sftp_conn_id") if is_sent else None,
-                remote_dir=setting("remote_dir"),
-                mailboxes=setting("email") if is_sent and setting("email_file") else [],
-                shared_destination=setting("shared_destination"),
-            )
-
-        return [entry(tenant) for tenant in self.tenants]
+    def _refused_part(self, settings: "Feed", tenant: str, problems: list[Problem]) -> TenantFeed:
+        kept = ("layer", "ledger_conn_id", "export_location", "hang_after", "paused", "alert_email", "smtp_conn_id")
+        return TenantFeed.model_construct(
+            **{name: getattr(settings, name) for name in kept},
+            value="",
+            source_conn_id="",
+            sql_end_delimiter="",
+            feed=self.name,
+            tenant=tenant,
+            tables=[],
+            problem=describe(problems, "Its row in `tenants_from`"),
+        )
 
     def _no_such_tenant(self, tenant: str) -> FeedError:
         ids = [entry.id for entry in self.tenants]
@@ -220,17 +235,21 @@ class Feed(Settings):
     def _settings_for(self, tenant: Tenant) -> "Feed":
         return _overlay(self, tenant.own_settings)
 
+    @classmethod
+    def _complete(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"layout": "mapped", **values} if values.get("tenants_from") else values
+
     def _problems(self) -> Iterator[Problem]:
-        if not self.tenants:
-            yield Problem(("tenants",), "must list at least one tenant")
+        if not (self.tenants or self.tenants_from):
+            yield Problem(("tenants",), "must list at least one tenant, unless `tenants_from` gives them")
             return
         merged = [self._settings_for(tenant) for tenant in self.tenants]
         yield from self._repeated_tenants()
-        yield from self._unknown_customers()
+        yield from self._query_problems()
         yield from self._conflicts(merged)
         yield from self._unread_settings(merged)
         yield from problems_between(self.tables)
-        if any(settings.job is None for settings in merged):
+        if any(settings.job is None for settings in [*merged, *[self] * bool(self.tenants_from)]):
             yield from self._export_problems()
 
     def _repeated_tenants(self) -> Iterator[Problem]:
@@ -240,22 +259,24 @@ class Feed(Settings):
                 yield Problem(("tenants", index, "id"), f"{quoted(tenant.id)} is used twice, letter case aside")
             seen.add(tenant.id.lower())
 
-    def _unknown_customers(self) -> Iterator[Problem]:
-        by_id = {tenant.id: tenant for tenant in self.tenants}
-        for index, tenant in enumerate(self.tenants):
-            name, path = tenant.same_customer_as, ("tenants", index, "same_customer_as")
-            if name and name not in by_id:
-                yield Problem(
-                    path, f"{quoted(name)} is no tenant's id; {suggestion(name, by_id, otherwise='remove it')}"
-                )
-            elif name and by_id[name].same_customer_as:
-                yield Problem(path, "must name the customer's one tenant that has no `same_customer_as` itself")
+    def _query_problems(self) -> Iterator[Problem]:
+        if self.layout != "mapped" and self.shards != Feed.model_fields["shards"].default:
+            yield Problem(("shards",), "has no effect unless `layout` is mapped; set that, or remove this")
+        if not self.tenants_from:
+            return
+        if self.layout != "mapped":
+            yield Problem(("layout",), "must be mapped, since `tenants_from` gives tenants only as the DAG runs")
+        if not self.export_location:
+            yield Problem(("export_location",), "is required at the top, since a query can name no folder")
+        if not (self.tenants_from.conn_id or self.source_conn_id):
+            yield Problem(("tenants_from", "conn_id"), "is required, since the feed has no `source_conn_id` at the top")
+        yield from () if self.job else plans.plan_problems(self.tables, self.only_tables, self.skip_tables)
 
     def _conflicts(self, merged: list["Feed"]) -> Iterator[Problem]:
         """A problem that all tenants inherit is told once, at the top; any other, at each tenant that has it."""
         affected: dict[Problem, list[int]] = {}
         for index, (tenant, settings) in enumerate(zip(self.tenants, merged, strict=True)):
-            for problem in conflicts(settings, self.name, tenant.id):
+            for problem in (*conflicts(settings, self.name, tenant.id), *self.directory.problems(tenant)):
                 affected.setdefault(problem, []).append(index)
         for problem, indexes in affected.items():
             everyone = len(indexes) == len(self.tenants)
@@ -267,7 +288,7 @@ class Feed(Settings):
     def _unread_settings(self, merged: list["Feed"]) -> Iterator[Problem]:
         """A setting at the top is fine as long as one tenant can use it."""
         unread = [without_effect(settings) for settings in merged]
-        for name, why in unread[0].items():
+        for name, why in () if self.tenants_from else unread[0].items():
             if getattr(self, name) != _DEFAULTS[name] and all(name in names for names in unread):
                 yield Problem((name,), f"has no effect {why}")
         for index, (tenant, names) in enumerate(zip(self.tenants, unread, strict=True)):
@@ -287,16 +308,20 @@ class Feed(Settings):
     def _export_problems(self) -> Iterator[Problem]:
         if not self.tables:
             yield Problem(("tables",), "must list at least one table, unless a `job` writes the file")
-        yield from self._unknown_receivers()
-        # With a tenant column, only the source can tell which tables have it, so preflight applies the rule.
-        if len(self.tenants) > 1 and self.tenant_column is None:
+        yield from () if self.tenants_from else self._unknown_receivers()
+        if len(self.tenants) > 1 or self.tenants_from:
+            unguarded = {table.target for tenant in self.tenants for table in self.directory.unguarded_tables(tenant)}
             for index, table in enumerate(self.tables):
-                if not (table.shared or table.names_tenant):
-                    yield Problem(
-                        ("tables", index),
-                        f"every tenant would get all of {quoted(table.name)}; set the feed's `tenant_column`, "
-                        "use :tenant in the table's `where`, or mark it `shared: true`",
-                    )
+                if table.target in unguarded:
+                    yield Problem(("tables", index), _unguarded(table))
+
+
+def _unguarded(table: Table) -> str:
+    return (
+        f"every tenant would get all of {quoted(table.name)}; set the feed's `tenant_column`, "
+        "use :tenant in the table's `where`, or mark it `shared: true`. "
+        "Or give each tenant its own `source_schema` or `source_conn_id`"
+    )
 
 
 def _overlay(settings: Feed, changes: dict[str, Any]) -> Feed:

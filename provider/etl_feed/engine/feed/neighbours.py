@@ -1,15 +1,18 @@
 """The other customers of a feed that a tenant could be mixed up with, as far as the settings alone tell."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from etl_feed.engine.model.places import folder_path
 
 _WHOLE_NUMBER = re.compile(r"\+?0*(\d+)(?:\.0*)?")
 _UUID = re.compile(r"\{?((?:[0-9a-fA-F]{4}-?){8})\}?")
+
+Divider = Literal["value", "value in schema", "schema", "source"]  # what picks a tenant's rows of a table
+_IN_WORDS = {"source": "tables", "schema": "`source_schema`", "value": "`value`", "value in schema": "`value`"}
 
 
 class Entry(NamedTuple):
@@ -19,6 +22,8 @@ class Entry(NamedTuple):
     customer: str
     value: str
     source_conn_id: str
+    source_schema: str | None
+    dividers: frozenset[Divider]
     sftp_conn_id: str | None
     remote_dir: str | None
     mailboxes: list[str]  # that get its files
@@ -27,35 +32,67 @@ class Entry(NamedTuple):
 
 @dataclass
 class Neighbours:
-    """The first two hold connection ids by tenant: only the connections tell whether these are the same."""
+    """`same_rows` and `same_path` hold connection ids by tenant: only the connections tell whether these are one."""
 
-    same_value: dict[str, str] = field(default_factory=dict)
+    alike_in: str  # the settings in which those of `same_rows` do not differ, in words
+    same_rows: dict[str, str] = field(default_factory=dict)
     same_path: dict[str, str] = field(default_factory=dict)
     same_mailbox: dict[str, str] = field(default_factory=dict)  # the address, by tenant
     respelled: set[str] = field(default_factory=set)  # whose `value` is ours only as a number or a UUID
 
-
-def neighbours_of(own: Entry, entries: Iterable[Entry]) -> Neighbours:
-    found = Neighbours()
-    value, path, mailboxes = _as_read(own.value), _path(own), {address.lower() for address in own.mailboxes}
-    for other in entries:
-        if other.customer == own.customer:
-            continue
-        if _as_read(other.value) == value:
-            found.same_value[other.tenant] = other.source_conn_id
-            if other.value != own.value:
-                found.respelled.add(other.tenant)
-        if own.shared_destination and other.shared_destination:
-            continue
-        if other.sftp_conn_id and path is not None and _path(other) == path:
-            found.same_path[other.tenant] = other.sftp_conn_id
-        for address in other.mailboxes:
-            if address.lower() in mailboxes:
-                found.same_mailbox[other.tenant] = address
-    return found
+    @property
+    def to_correct(self) -> str:
+        return "`source_conn_id`" if self.alike_in == _IN_WORDS["source"] else self.alike_in
 
 
-@lru_cache(maxsize=1 << 16)
+class Neighbourhood:
+    """A feed's entries, filed under all that two of them may have in common."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._by_tenant = {entry.tenant: entry for entry in entries}
+        self._filed: defaultdict[Hashable, list[Entry]] = defaultdict(list)
+        for entry in self._by_tenant.values():
+            for trait in (*_row_traits(entry).values(), ("path", _path(entry)), *_mail_traits(entry)):
+                self._filed[trait].append(entry)
+
+    def neighbours(self, tenant: str) -> Neighbours:
+        own = self._by_tenant[tenant]
+        found = Neighbours(next(words for divider, words in _IN_WORDS.items() if divider in own.dividers))
+        alike = {divider: list(self._with(own, _row_traits(own)[divider])) for divider in sorted(own.dividers)}
+        found.same_rows = {other.tenant: other.source_conn_id for others in alike.values() for other in others}
+        surely = {other.tenant for other in (*alike.get("schema", ()), *alike.get("source", ()))}
+        found.respelled = {tenant for tenant in found.same_rows if self._by_tenant[tenant].value != own.value} - surely
+        for other in self._sharing(own, ("path", _path(own))) if _path(own) else ():
+            found.same_path[other.tenant] = other.sftp_conn_id or ""
+        for trait in _mail_traits(own):
+            found.same_mailbox |= {other.tenant: trait[1] for other in self._sharing(own, trait)}
+        return found
+
+    def is_alone_in_schema(self, tenant: str) -> bool:
+        own = self._by_tenant[tenant]
+        return not any(self._with(own, _row_traits(own)["schema"]))
+
+    def _with(self, own: Entry, trait: Hashable) -> Iterator[Entry]:
+        return (other for other in self._filed[trait] if other.customer != own.customer)
+
+    def _sharing(self, own: Entry, trait: Hashable) -> Iterator[Entry]:
+        return (other for other in self._with(own, trait) if not (own.shared_destination and other.shared_destination))
+
+
+def _row_traits(entry: Entry) -> dict[Divider, Hashable]:
+    value, schema = _as_read(entry.value), entry.source_schema and entry.source_schema.casefold()
+    return {
+        "value": ("value", value),
+        "value in schema": ("value in schema", value, schema),
+        "schema": ("schema", schema),
+        "source": "all",
+    }
+
+
+def _mail_traits(entry: Entry) -> list[tuple[str, str]]:
+    return [("mailbox", address.lower()) for address in entry.mailboxes]
+
+
 def _as_read(value: str) -> str:
     """Postgres takes several spellings for one number or UUID."""
     if uuid := _UUID.fullmatch(value.strip()):

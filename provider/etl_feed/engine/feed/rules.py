@@ -26,6 +26,9 @@ _EXPORT_SETTINGS = (
     "parallelism",
     "row_security",
     "lock_timeout",
+    "source_schema",
+    "only_tables",
+    "skip_tables",
 )
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, TypeAdap
 
 from etl_feed.engine.feed.base import Model
 from etl_feed.engine.feed.names import Address, ConnectionId, FileName, Folder, PublicKey
+from etl_feed.engine.feed.plans import SchemaPattern
 from etl_feed.engine.feed.problems import Problem, quoted
 from etl_feed.engine.feed.times import Duration, Moment, Timezone
 from etl_feed.engine.feed.values import (
@@ -117,6 +118,19 @@ class Settings(Model):
 
     source_conn_id: ConnectionId | None = Field(
         default=None, description="The Postgres connection to read. It needs only SELECT, and may be a standby."
+    )
+    source_schema: SchemaPattern | None = Field(
+        default=None,
+        description="The one schema in which unqualified names are found, also in `where` and `expressions`. "
+        "It may hold `{tenant}` and `{value}`.",
+    )
+    only_tables: CommaSeparated[Line] | None = Field(
+        default=None, description="Send only these of the feed's `tables`, by `name` or `target`."
+    )
+    skip_tables: CommaSeparated[Line] = Field(default=[], description="Send all of the feed's `tables` but these.")
+    paused: bool = Field(default=False, description="Make no run, and never show as late. The next file catches up.")
+    send_every: Duration | None = Field(
+        default=None, description="Make at most one scheduled delivery in this time. The next file catches up."
     )
     export_location: Folder | None = Field(
         default=None, description="The absolute path of an existing folder for files and logs. Subfolders are made."

@@ -69,6 +69,16 @@ def _expression(sql: str) -> str:
     return sql
 
 
+def _query(sql: str) -> str:
+    """Without its closing `;`."""
+    tokens = [token for token in _tokens(sql) if not token["comment"]]
+    if tokens and tokens[-1][0] == ";":
+        sql = sql[: tokens.pop().start()]
+    if not tokens or any(token[0] == ";" for token in tokens):
+        raise ValueError("must be one SELECT")
+    return _expression(sql)
+
+
 def names_tenant(sql: str) -> bool:
     return any(token[0] == TENANT for token in _tokens(sql))
 
@@ -116,3 +126,4 @@ def _short_enough(name: str) -> str:
 Expression = Annotated[Text, AfterValidator(_expression)]
 TableName = Annotated[Text, AfterValidator(_table_name)]
 ColumnName = Annotated[Text, AfterValidator(_short_enough)]
+Query = Annotated[Text, AfterValidator(_query)]

@@ -93,7 +93,7 @@ _Format = Literal["sql", "csv"]
 _Upload = Literal["rename", "direct"]
 _OnSchemaChange = Literal["fail", "ignore", "add"]
 _Deletes = Literal["ignore", "mirror"]
-_Layout = Literal["steps", "compact"]
+_Layout = Literal["steps", "compact", "mapped"]
 
 DbType = Annotated[_DbType, any_case(_DbType, blank="mssql")]
 OnOrphan = Annotated[_OnOrphan, any_case(_OnOrphan)]

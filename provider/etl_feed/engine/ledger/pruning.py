@@ -6,10 +6,15 @@ from pathlib import Path
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.runs import Run
 
-# The newest run is kept for `status`, the newest delivery for the next manifest's `previous`.
+# The newest run is kept for `status`, the newest delivery for the next manifest's `previous`, and the newest
+# scheduled one for `send_every`.
 _SPENT = """
     stream_id = %(stream)s AND status <> 'RUNNING' AND finished_at < %(before)s
     AND id <> (SELECT max(id) FROM etl_feed.run WHERE stream_id = %(stream)s AND purpose = 'feed')
+    AND id IS DISTINCT FROM (
+        SELECT max(id) FROM etl_feed.run JOIN etl_feed.delivery d ON d.run_id = id
+        WHERE run.stream_id = %(stream)s AND due_at IS NOT NULL AND state = 'delivered'
+    )
     AND id NOT IN (
         SELECT run_id FROM etl_feed.delivery WHERE stream_id = %(stream)s AND (
             stage <> 'done' OR sequence = (
@@ -30,7 +35,7 @@ _SAME_NAME = """
     SELECT DISTINCT ON (r.id) file ->> 'sha256'
     FROM etl_feed.run r JOIN etl_feed.stream s ON s.id = r.stream_id,
          unnest(ARRAY[export -> 'file', parcel, jsonb_build_object('path', job_file)]) file
-    WHERE s.tenant = %s AND r.id <> %s AND file ->> 'path' = %s ORDER BY r.id, 1
+    WHERE s.tenant = %s AND r.id <> %s AND NOT (%s AND s.id = %s) AND file ->> 'path' = %s ORDER BY r.id, 1
 """
 
 
@@ -53,6 +58,7 @@ def forget_run(ledger: Database, run: Run, before: datetime) -> bool:
     return bool(spent)
 
 
-def checksums_under_name(ledger: Database, run: Run, path: Path) -> list[str | None]:
+def checksums_under_name(ledger: Database, run: Run, path: Path, *, of_other_feeds: bool = False) -> list[str | None]:
     """Of the files that the tenant's other runs, of any feed, have kept at this path."""
-    return [checksum for (checksum,) in ledger.rows(_SAME_NAME, [run.tenant, run.id, str(path)])]
+    rows = ledger.rows(_SAME_NAME, [run.tenant, run.id, of_other_feeds, run.stream_id, str(path)])
+    return [checksum for (checksum,) in rows]

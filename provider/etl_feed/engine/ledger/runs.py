@@ -28,6 +28,7 @@ class Holder:
     dag_id: str | None = None
     dag_run_id: str | None = None
     triggered_at: datetime | None = None  # tells the DAG run from a deleted one of the same id; clearing keeps it
+    is_scheduled: bool = False  # nobody started it by hand, so `send_every` counts it
     series: str | None = None  # of a task that does all steps: the same for its retries, new once it is cleared
     backfill: tuple[datetime, datetime] | None = None
     force_restart: bool = False
@@ -163,12 +164,12 @@ def create_run(
     with ledger.transaction():
         run_id: int = ledger.value(
             """INSERT INTO etl_feed.run (stream_id, purpose, layer, dag_id, dag_run_id, series, single_process, host,
-                                         hang_after, backfill_start, options, one_off, request)
-               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
+                                         hang_after, backfill_start, options, one_off, request, due_at)
+               VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id""",
             [
                 *(stream_id, purpose, layer, holder.dag_id, holder.dag_run_id, holder.series, single_process),
                 *(socket.gethostname(), hang_after, holder.backfill and holder.backfill[0]),
-                *(json.dumps(options or {}), one_off, request),
+                *(json.dumps(options or {}), one_off, request, holder.triggered_at if holder.is_scheduled else None),
             ],
         )
         ledger.execute("INSERT INTO etl_feed.audit (run_id, level, name) VALUES (%s, 'run', %s)", [run_id, purpose])

@@ -18,7 +18,12 @@ class TableContents(BaseModel):
 class Contents(BaseModel):
     value: str | None = None
     source: str | None = None
+    source_schema: str | None = None  # none also where there is none
     job: str | None = None  # a digest of its settings; empty for the built-in export
     tables: dict[str, TableContents] = {}  # by target
     takes_new_columns: bool = False
     made_for: list[str] | None = None  # the places whose keys it may delete
+
+    def is_of(self, value: str | None, source_schema: str | None) -> bool:
+        """Whether its rows were picked by these, as far as is known."""
+        return self.value in (None, value) and self.source_schema == source_schema

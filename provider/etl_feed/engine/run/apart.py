@@ -23,13 +23,13 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
     def login(conn_id: str) -> str:
         return access.connections.server(conn_id).login.casefold()
 
-    twins = _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_value, source)
+    twins = _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_rows, source)
     if neighbours.respelled.intersection(twins) and _compares_text(access):
         twins = [tenant for tenant in twins if tenant not in neighbours.respelled]
     if twins:
         yield PermanentError(
-            f"Tenant {feed.tenant} has the same `value` and source as {_some(twins)}, so they would get the same rows. "
-            f"Correct the `value`. {_ONE_CUSTOMER}.",
+            f"Tenant {feed.tenant} has the same {neighbours.alike_in} and source as {_some(twins)}, so they would get "
+            f"the same rows. Correct the {neighbours.to_correct}. {_ONE_CUSTOMER}.",
             code="same_rows",
         )
     sharing = _on_same_address(ledger, feed.feed, feed.sftp_conn_id or "", neighbours.same_path, login)

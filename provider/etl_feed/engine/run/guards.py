@@ -17,7 +17,7 @@ from etl_feed.engine.run.old_files import with_filters
 from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.work import Access, Work
 
-NEW_VALUE = "The tenant's `value` has changed since its last delivery. If that is a slip, put it back."
+NEW_VALUE = "The tenant's `source_schema` or `value` has changed since its last delivery. If by a slip, put it back."
 _MOST_REASONS = 3
 
 
@@ -53,7 +53,7 @@ def unaccepted_value(feed: TenantFeed, ledger: Database, stream_id: int) -> Iter
 def has_new_value(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:
     """A trial that stayed local is no delivery to a tenant that has a destination."""
     delivered = [leg for leg in legs.legs_of(ledger, stream_id) if feed.local_only or leg.places != [LOCAL]]
-    return bool(delivered) and delivered[-1].contents.value not in (None, feed.value)
+    return bool(delivered) and not delivered[-1].contents.is_of(feed.value, feed.source_schema)
 
 
 def remember_contents(work: Work, shapes: Mapping[str, Shape]) -> None:

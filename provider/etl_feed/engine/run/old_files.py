@@ -1,6 +1,5 @@
 """Telling whether a file of release 0.1.0 had today's filters and expressions, of which it kept only a fingerprint."""
 
-
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Table, TenantFeed
 from etl_feed.engine.model.contents import Contents, TableContents

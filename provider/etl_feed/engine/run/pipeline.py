@@ -1,7 +1,7 @@
 """One tenant's run, as the operators and the command line drive it: step by step, or all at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
@@ -45,6 +45,7 @@ class Pipeline:
     holder: Holder = field(default_factory=Holder)
     cancellation: Cancellation = field(default_factory=Cancellation)
     progress: Progress | None = None
+    at_server: Callable[[], AbstractContextManager[object]] = nullcontext  # around each visit to the destination
 
     # A task for each step.
 
@@ -207,6 +208,7 @@ class Pipeline:
             session = work.session
             try:
                 with recorded_step(session, purpose, work.notes):
+                    work.refuse_bad_row()
                     opening.claim(work, self.holder)
                     message = action(work)
                     note_granted(session.ledger, session.run.id)
@@ -226,10 +228,13 @@ class Pipeline:
             runs.delete_run(work.session.ledger, work.session.run.id)
             work.log.path.unlink(missing_ok=True)
 
-    def _recorded(self, work: Work, name: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def _recorded(self, work: Work, name: str) -> Iterator[None]:
         if self.progress:
             self.progress(name, 0, 0, "rows")
-        return recorded_step(work.session, name, work.notes, lambda: work.log)
+        with recorded_step(work.session, name, work.notes, lambda: work.log):
+            work.refuse_bad_row()
+            yield
 
     def _preflight(self, work: Work) -> None:
         with self._recorded(work, "preflight"):
@@ -300,7 +305,7 @@ class Pipeline:
             keywords = self.connections.postgres(feed.ledger_conn_id)
             ledger.limit_waiting(feed.query_timeout, self.cancellation)
             with Session.enter(ledger, keywords, self.cancellation, run_id, rival) as session:
-                yield Work(feed, self.connections, self.cancellation, session, self.progress)
+                yield Work(feed, self.connections, self.cancellation, session, self.progress, self.at_server)
 
 
 def _still_unclaimed(run: Run | None) -> Run | None:

@@ -29,7 +29,7 @@ def reach_of(ledger: Database, stream_id: int, today: Contents) -> Reach:
 
 def _reach(legs: Sequence[Leg], upcoming: int, today: Contents) -> Reach:
     def has_same_value(leg: Leg) -> bool:
-        return leg.contents.value in (None, today.value)
+        return leg.contents.is_of(today.value, today.source_schema)
 
     def is_here(leg: Leg) -> bool:
         if leg.places is None:  # as `legs.extend` will assume

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.feed import Feed, TenantFeed
 from etl_feed.engine.ledger import audit
 from etl_feed.engine.ledger.deliveries import delivery_of
 from etl_feed.engine.ledger.failures import is_made_up_for
@@ -125,6 +125,16 @@ def send_alert(
             )
         except EtlFeedError as error:
             runlog.logger.error("The alert could not be mailed: %s", error)
+
+
+def send_feed_alert(feed: Feed, problem: str, connections: Connections, origin: str) -> None:
+    """For a run that failed before it knew its tenants."""
+    try:
+        if feed.alert_email:
+            mailer = connections.mailer(feed.smtp_conn_id or "smtp_default")
+            mailer.send(feed.alert_email, f"{feed.name}: no tenant ran", f"{problem}\n\nFrom {origin}.\n")
+    except EtlFeedError as error:
+        runlog.logger.error("The alert could not be mailed: %s", error)
 
 
 def _summary(ledger: Database, run: Run, feed: TenantFeed) -> str:

@@ -1,7 +1,7 @@
 """What every step has at hand."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +15,7 @@ from etl_feed.engine.ledger.session import Session
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.connections import Connections, Mailer, SigningKey
 from etl_feed.engine.model.contents import Contents
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.places import database_url
 from etl_feed.engine.model.records import Shape
 from etl_feed.engine.parcel.files import Folders, timestamp
@@ -23,6 +24,8 @@ from etl_feed.engine.source.snapshot import open_source
 
 # What is being done, how much of it so far, the total (an estimate, or 0), and the unit. Called from any thread.
 Progress = Callable[[str, int, int, Literal["rows", "bytes"]], None]
+
+_SOURCE = "source "  # in the name of its slots
 
 
 @dataclass
@@ -42,6 +45,10 @@ class Access:
             return self._slots(server, limit, 1)
 
         return [kind(self.feed, self.connections, self.cancellation, slot) for kind in kinds_for(self.feed)]
+
+    def refuse_bad_row(self) -> None:
+        if self.feed.problem:
+            raise PermanentError(self.feed.problem, code="bad_row")
 
     def places(self) -> list[str]:
         """Where the tenant's files go."""
@@ -64,12 +71,15 @@ class Access:
         """The source, and how many of the `wanted` connections to it we may have, this one included."""
         feed = self.feed
         keywords = self.connections.postgres(feed.source_conn_id)
-        label = f"the source (connection {feed.source_conn_id})"
+        schema = f", schema {feed.source_schema}" if feed.source_schema else ""
+        label = f"the source (connection {feed.source_conn_id}{schema})"
         with (
-            self._slots(f"source {feed.source_conn_id}", feed.max_source_connections, wanted) as granted,
+            self._slots(_SOURCE + feed.source_conn_id, feed.max_source_connections, wanted) as granted,
             open_source(label, keywords, feed.lock_timeout, self.cancellation, feed.row_security) as source,
         ):
             source.limit_waiting(feed.query_timeout)
+            if feed.source_schema:  # alone: what it lacks must not be found where all tenants' rows are
+                source.settings["search_path"] = feed.source_schema
             yield source, granted
 
     @contextmanager
@@ -83,6 +93,7 @@ class Work(Access):
 
     session: Session
     progress: Progress | None = None
+    at_server: Callable[[], AbstractContextManager[object]] = nullcontext
     notes: list[str] = field(default_factory=list)  # for the present step's audit row
 
     @property
@@ -106,5 +117,6 @@ class Work(Access):
 
     @contextmanager
     def _slots(self, resource: str, limit: int, wanted: int) -> Iterator[int]:
-        with self.session.slots(resource, limit, wanted) as granted:
+        visit = nullcontext() if resource.startswith(_SOURCE) else self.at_server()
+        with visit, self.session.slots(resource, limit, wanted) as granted:
             yield granted

@@ -175,9 +175,10 @@ class TablePlanner:
         where = table.where_for(value)
         tests = [f"\n{where}\n"] if where else []
         column = None if table.shared else match_name(feed.tenant_column or "", self._relation.columns)
+        lies_apart = feed.schema_is_its_own and len(table.name_parts) == 1
         if column:
             tests.append(f"{identifier(column)} = {value}")
-        elif feed.tenant_column and not table.shared and not table.names_tenant:
+        elif feed.tenant_column and not (table.shared or table.names_tenant or lies_apart):
             self._problem(
                 f"has no column {feed.tenant_column}, so every tenant would get all its rows. "
                 "Use :tenant in its `where`, or set `shared: true`."

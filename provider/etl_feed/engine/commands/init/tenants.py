@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from etl_feed.engine.commands.init.queries import TenantQuery, query_of_register
 from etl_feed.engine.database import Database
 from etl_feed.engine.model.columns import INTEGER_KINDS, Kind
 from etl_feed.engine.model.errors import FeedError
@@ -46,6 +47,28 @@ def namesakes(relations: Sequence[Relation], column: str) -> list[Relation]:
     return [r for r in holders if not parents[r.oid] <= fitting or _sort((r, column)) not in (sort, Kind.TEXT)]
 
 
+def has_sure_tenant_column(relations: Sequence[Relation]) -> bool:
+    return bool(_matching(_TENANT_COLUMNS[:1], [name for relation in relations for name in relation.columns]))
+
+
+def find_query(
+    source: Database, relations: Sequence[Relation], column: str, register: Place | None
+) -> TenantQuery | None:
+    stem = _stem(column)
+    if not (register := register or _named_after(stem, relations)):
+        return None
+    relation, key = register
+    texts = {words(name): name for name, column in relation.columns.items() if column.type.kind == Kind.TEXT}
+    slugs = [texts[name] for name in _matching([f"({stem}_)?(slug|subdomain|handle)"], list(texts))]
+    slugs += [key] if relation.columns[key].type.kind == Kind.TEXT else []
+    secrets = secret_columns(source, relation, slugs)
+    return query_of_register(source, relation, key, [name for name in slugs if name not in secrets], _slug(stem))
+
+
+def _stem(column: str) -> str:
+    return re.sub("_?id$", "", words(column)) or "tenant"
+
+
 def list_tenants(
     source: Database, relations: Sequence[Relation], column: str, register: Place | None, notes: list[str]
 ) -> dict[str, str]:
@@ -53,7 +76,7 @@ def list_tenants(
     holders = [(relation, column) for relation in relations if column in relation.columns]
     typed = [place for place in holders if _sort(place) != Kind.TEXT]  # text may hold what the others cannot take
     values = _values(source, [register] if register else typed or holders, notes)
-    stem = re.sub("_?id$", "", words(column)) or "tenant"
+    stem = _stem(column)
     register = register or _named_after(stem, relations)
     return _ids(stem, values, _names(source, register, stem, values) if register else {})
 

@@ -32,11 +32,20 @@ zip: true
 tables:
 {tables}
 
+{tenants}
+"""
+_LISTED = """\
 # To deliver, replace `local_only: true` with the like of `sftp_conn_id: acme_sftp, remote_dir: /inbox`.
 # Each tenant needs a folder of its own. If it has run before that, `check` says how to send what stayed here.
 tenants:
-{tenants}
-"""
+{}"""
+_QUERIED = """\
+# Every run asks this query, so a new customer needs no edit. Each column is a tenant's setting, such as `paused`.
+tenants_from:
+  query: {}
+# To deliver, remove the next line, and have the query give each tenant's `sftp_conn_id` and `remote_dir`.
+# If a tenant has run before that, `check` says how to send what stayed here.
+local_only: true"""
 _UNDECIDED = (
     "Nothing says whose the rows of the next tables are. Take in those that every tenant may see whole. "
     "For the others, replace `shared` with a `where` that holds :tenant."
@@ -53,6 +62,7 @@ def feed_file_text(
             tables += ["", *_comment(heading, "  ")]
             tables += [f"  # {line[2:]}" for table in left_out for line in _entry(table)]
     tenants = [f"id: {_scalar(tenant)}, value: {_scalar(value)}" for tenant, value in proposal.tenants.items()]
+    listed = "\n".join(f"  - {{{tenant}, local_only: true}}" for tenant in tenants or ["id: main"])
     column = proposal.tenant_column
     return _TEMPLATE.format(
         notes="".join(f"{line}\n" for note in proposal.notes for line in _comment(note)),
@@ -63,7 +73,7 @@ def feed_file_text(
         db_type=db_type,
         tenant_column=f"tenant_column: {_scalar(column)}" if column else "# tenant_column: tenant_id",
         tables="\n".join(tables),
-        tenants="\n".join(f"  - {{{tenant}, local_only: true}}" for tenant in tenants or ["id: main"]),
+        tenants=_QUERIED.format(_block(proposal.query.sql)) if proposal.query else _LISTED.format(listed),
     )
 
 
@@ -77,6 +87,10 @@ def _entry(table: ProposedTable) -> Iterator[str]:
             yield from (f"      {line}" for line in value.split("\n"))
         else:
             yield f"    {key}: {_scalar(value)}"
+
+
+def _block(sql: str) -> str:
+    return "\n    ".join(["|-", *sql.split("\n")]) if sql.replace("\n", "").isprintable() else _scalar(sql)
 
 
 def _scalar(value: Any) -> str:
