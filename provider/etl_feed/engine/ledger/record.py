@@ -1,9 +1,10 @@
 """The stored side of the record: heads, chunks, journals, and what has been put in doubt."""
 
 import struct
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, NamedTuple
 
@@ -38,6 +39,7 @@ class StoredRecords:
     doubts: list[Doubt]
     sizes: defaultdict[str, dict[tuple[int, bool], int]]  # by target, bucket and is_patch
     small_chunks: dict[tuple[str, int, bool], bytes]
+    _reading: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def load(cls, ledger: Database, stream_id: int) -> "StoredRecords":
@@ -60,11 +62,10 @@ class StoredRecords:
         if entries := self.small_chunks.get((target, bucket, is_patch)):
             return entries
         blocks: list[bytes] = []
-        self.ledger.copy_out(
-            f"""COPY (SELECT entries FROM etl_feed.chunk WHERE run_id IS NULL AND (stream_id, target, bucket, is_patch)
-                      = ({self.stream_id}, {literal(target)}, {bucket}, {is_patch})) TO STDOUT (FORMAT binary)""",
-            blocks.append,
-        )
+        chunk = f"(stream_id, target, bucket, is_patch) = ({self.stream_id}, {literal(target)}, {bucket}, {is_patch})"
+        query = f"SELECT entries FROM etl_feed.chunk WHERE run_id IS NULL AND {chunk}"
+        with self._reading:
+            self.ledger.copy_out(f"COPY ({query}) TO STDOUT (FORMAT binary)", blocks.append)
         return b"".join(blocks)[_ONE_VALUE]
 
 

@@ -22,12 +22,12 @@ from etl_feed.engine.source.old_fingerprint import old_fingerprint
 from etl_feed.engine.source.volatility import may_change_unwritten
 from etl_feed.engine.sync import keyless, lines
 from etl_feed.engine.sync.buckets import Buckets, bits_for
-from etl_feed.engine.sync.compare import IS_COUNTED
 from etl_feed.engine.sync.decide import State
 from etl_feed.engine.sync.frames import Array, Frame, is_among, positions
 from etl_feed.engine.sync.reading import SEEN, TableReader, flag
 from etl_feed.engine.sync.record import ENTRY, Record, patched
 from etl_feed.engine.sync.table import Task
+from etl_feed.engine.sync.verdict import IS_COUNTED
 
 _EPOCH = 1 << 32
 # had: some version of it went. current: this one did. passed: a live run saw this one, and had to send it or skip it.

@@ -2,25 +2,44 @@
 
 import os
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from etl_feed.engine.sync.frames import Array, Fields, Frame, Texts, is_among, slots_of, texts_of
 
+T = TypeVar("T")
+
 KEY_ONLY = np.dtype([("unused", "u1")])
 MOST_BITS = 8
 _KEYS_A_BUCKET = 48_000  # so few that their hash table stays in the processor's cache
 _MOST_BYTES_IN_MEMORY = 12 << 20
+_THREADS = 2
 
 
 def bits_for(count: int) -> int:
     """So many keys go into 2 ** bits buckets."""
     return min(MOST_BITS, (count // _KEYS_A_BUCKET).bit_length())
+
+
+def each_bucket(work: Callable[[int], T], bits: int) -> Generator[T, None, None]:
+    """The results in order, worked out a little ahead: Arrow and NumPy let go of the interpreter's lock."""
+    if not bits:
+        yield work(0)
+        return
+    with ThreadPoolExecutor(_THREADS, thread_name_prefix="etl-feed-compare") as threads:
+        ahead: deque[Future[T]] = deque()
+        for number in range(1 << bits):
+            ahead.append(threads.submit(work, number))
+            if len(ahead) > _THREADS:
+                yield ahead.popleft().result()
+        yield from (each.result() for each in ahead)
 
 
 def in_bucket(frame: Frame, bucket: int, bits: int) -> Frame:
@@ -33,13 +52,15 @@ class Scratch(ExitStack):
     def __init__(self, folder: Path | None = None, file: IO[bytes] | None = None) -> None:
         super().__init__()
         self._folder, self._file, self.size = folder, file, 0
+        self._lock = threading.Lock()
 
     def put(self, *buffers: Any) -> tuple[int, int]:
         """Returns their offset and size."""
-        self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
-        start = self.size
-        self.size += sum(map(self._file.write, buffers))
-        return start, self.size - start
+        with self._lock:
+            self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+            start = self.size
+            self.size += sum(map(self._file.write, buffers))
+            return start, self.size - start
 
     def get(self, offset: int, size: int) -> bytes:
         assert self._file
@@ -54,6 +75,7 @@ class Buckets:
         self._scratch, self.fields = scratch, fields
         self._loose: list[Frame] = []
         self._loose_bytes = 0
+        self._lock = threading.Lock()
         self._places: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # by slot
         self.count = 0
 
@@ -85,9 +107,12 @@ class Buckets:
 
     def bucket(self, number: int, bits: int) -> Frame:
         if bits:
-            self._put_aside()
+            with self._lock:
+                self._put_aside()
         slots = range(number << (MOST_BITS - bits), (number + 1) << (MOST_BITS - bits)) if self._places else ()
-        stored = (Frame.load(self.fields, self._scratch.get(*place)) for slot in slots for place in self._places[slot])
+        stored = (
+            Frame.load(self.fields, self._scratch.get(*place)) for slot in slots for place in self._places.get(slot, ())
+        )
         return Frame.joined(self.fields, [*stored, *self._loose])
 
     def __iter__(self) -> Iterator[Frame]:

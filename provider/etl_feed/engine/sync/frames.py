@@ -140,7 +140,7 @@ class Frame:
 
     @property
     def size(self) -> int:
-        return int(self.data.nbytes + self.keys.nbytes)
+        return int(self.data.nbytes + self.keys.get_total_buffer_size())
 
     def dump(self) -> Sequence[Any]:
         """Buffers for a scratch file, to be read back by `load`."""

@@ -1,19 +1,22 @@
 """Choosing how much of a table has to be read, and reading it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from etl_feed.engine.source.pieces import share_written_since
 from etl_feed.engine.sync.batches import BatchReader, Keeping
-from etl_feed.engine.sync.buckets import Buckets, Scratch, bits_for
-from etl_feed.engine.sync.compare import IS_COUNTED, Look
+from etl_feed.engine.sync.buckets import Buckets, Scratch, bits_for, each_bucket
+from etl_feed.engine.sync.compare import Look
 from etl_feed.engine.sync.decide import State
 from etl_feed.engine.sync.frames import Frame, Texts, positions
 from etl_feed.engine.sync.reading import LISTED, SEEN, TableReader, Take, flag, most_keys_to_fetch
 from etl_feed.engine.sync.record import ENTRY, Record
 from etl_feed.engine.sync.spool import Spool
+from etl_feed.engine.sync.verdict import IS_COUNTED
 
 _FEWEST_ROWS_TO_SAMPLE = 200_000
 
@@ -55,23 +58,31 @@ class Looker:
         reader.list_keys({**self.marks, **({"late": flag(f"NOT ({recent})")} if is_narrow else {})}, "true", listed.add)
         bits, held = self.bits(listed.count), 0
         wanted: list[bytes] = []
-        for number in range(1 << bits):
-            rows, entries = self.check(listed.bucket(number, bits)), self.record.bucket(number, bits)
-            places = positions(rows.keys, entries.keys)
-            old = entries.at(places)
-            is_unchanged = rows["late"] | (rows["stamp"] != 0) & (rows["stamp"] == old["stamp"])
-            is_at_rest = (old["state"] == State.HELD) | (old["state"] == State.SKIPPED) & ~rows["due"]
-            is_settled = is_unchanged & is_at_rest & ~self.owed.has(rows.keys, number, bits)
-            is_left = np.append(entries["state"] != State.DELETED, False)
-            is_left[places] = ~is_settled
-            unsettled.add_bucket(entries.where(is_left[:-1]), number, bits)
-            held += int(np.count_nonzero(IS_COUNTED[entries["state"]]))
-            wanted += rows.where(~is_settled).key_list()
-            if len(wanted) > most_keys_to_fetch(plan, listed.count):
-                return self.at_rows("true", is_complete=True)
+        most = most_keys_to_fetch(plan, listed.count)
+        with closing(each_bucket(partial(self._unsettled, listed, bits), bits)) as buckets:
+            for number, (rows, entries, count) in enumerate(buckets):
+                unsettled.add_bucket(entries, number, bits)
+                wanted += rows.key_list()
+                held += count
+                if len(wanted) > most:
+                    break
+        if len(wanted) > most:
+            return self.at_rows("true", is_complete=True)
         found, spool, take = self.new_store()
         reader.read_keys(self.marks, wanted, take)
         return Look(found, spool, bits, True, wanted, unsettled, held, is_narrow)
+
+    def _unsettled(self, listed: Buckets, bits: int, number: int) -> tuple[Frame, Frame, int]:
+        """A bucket's rows and entries that may call for an action, and how many of all its entries are held."""
+        rows, entries = self.check(listed.bucket(number, bits)), self.record.bucket(number, bits)
+        places = positions(rows.keys, entries.keys)
+        old = entries.at(places)
+        is_unchanged = rows["late"] | (rows["stamp"] != 0) & (rows["stamp"] == old["stamp"])
+        is_at_rest = (old["state"] == State.HELD) | (old["state"] == State.SKIPPED) & ~rows["due"]
+        is_settled = is_unchanged & is_at_rest & ~self.owed.has(rows.keys, number, bits)
+        is_left = np.append(entries["state"] != State.DELETED, False)
+        is_left[places] = ~is_settled
+        return rows.where(~is_settled), entries.where(is_left[:-1]), int(np.count_nonzero(IS_COUNTED[entries["state"]]))
 
     def at_recent_rows(self, recent: str) -> Look:
         return replace(self.at_rows(recent, is_complete=False), is_narrow=True)

@@ -7,22 +7,26 @@ old ones when its file is delivered.
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from etl_feed.engine.ledger.record import Chunk
 from etl_feed.engine.model.records import Doubt, Head
-from etl_feed.engine.sync.buckets import Buckets, in_bucket
+from etl_feed.engine.sync.buckets import Buckets, each_bucket, in_bucket
 from etl_feed.engine.sync.decide import State
 from etl_feed.engine.sync.frames import Frame, texts, unpack
 
 ENTRY = np.dtype([("digest", "<u8"), ("stamp", "<u8"), ("sequence", "<i4"), ("state", "u1")])
 
 _SIZES = struct.Struct("<II")  # the number of entries, and their bytes before compression
-_CODEC = pa.Codec("zstd", -1)
 _FEWEST_TO_PATCH = 1024
 _BASE_TO_PATCH = 8  # a patch that grows past this part of its base is merged into it
+
+
+def _codec() -> Any:
+    return pa.Codec("zstd", -1)
 
 
 def encode(entries: Frame) -> bytes:
@@ -30,12 +34,12 @@ def encode(entries: Frame) -> bytes:
     content, offsets = unpack(entries.keys)
     columns = [entries["stamp"], entries["sequence"], np.diff(offsets).astype("<i4"), entries["state"], content]
     rest = b"".join(column.tobytes() for column in columns)
-    return _SIZES.pack(len(entries), len(rest)) + entries["digest"].tobytes() + bytes(_CODEC.compress(rest))
+    return _SIZES.pack(len(entries), len(rest)) + entries["digest"].tobytes() + bytes(_codec().compress(rest))
 
 
 def decode(chunk: bytes) -> Frame:
     count, size = _SIZES.unpack_from(chunk)
-    rest = _CODEC.decompress(memoryview(chunk)[_SIZES.size + 8 * count :], size)
+    rest = _codec().decompress(memoryview(chunk)[_SIZES.size + 8 * count :], size)
     offsets = np.zeros(count + 1, np.int32)
     np.cumsum(np.frombuffer(rest, "<i4", count, 12 * count), out=offsets[1:])
     return Frame.of(
@@ -106,18 +110,21 @@ class Record:
     def chunks_after(self, journal: Buckets, bits: int, whole: Collection[int]) -> Iterator[Chunk]:
         """The chunks that differ once the journal is applied. For the `whole` buckets, it has every entry."""
         rewrites_all = self.is_outdated or self.unstored is not None or bits != self.head.bits
-        for number in range(1 << bits) if rewrites_all or journal.count else ():
+
+        def new_chunk(number: int) -> Chunk | None:
             changes = journal.bucket(number, bits)
             base, patch = self.sizes.get((number, False), 0), self.sizes.get((number, True), 0)
-            has_outgrown_base = base < max(_FEWEST_TO_PATCH, (patch + len(changes)) * _BASE_TO_PATCH)
-            if rewrites_all or number in whole or (len(changes) and has_outgrown_base):
+            if not (rewrites_all or len(changes)):
+                return None
+            if rewrites_all or number in whole or base < max(_FEWEST_TO_PATCH, (patch + len(changes)) * _BASE_TO_PATCH):
                 entries = self._worth_keeping(
                     changes if number in whole else patched(self.bucket(number, bits), changes)
                 )
-                yield Chunk(number, False, len(entries), encode(entries))
-            elif len(changes):
-                entries = patched(decode(self.read(number, True)), changes) if patch else changes
-                yield Chunk(number, True, len(entries), encode(entries))
+                return Chunk(number, False, len(entries), encode(entries))
+            entries = patched(decode(self.read(number, True)), changes) if patch else changes
+            return Chunk(number, True, len(entries), encode(entries))
+
+        return filter(None, each_bucket(new_chunk, bits) if rewrites_all or journal.count else ())
 
     def _worth_keeping(self, entries: Frame) -> Frame:
         kept = entries["state"] != State.NONE

@@ -14,10 +14,11 @@ from etl_feed.engine.source.links import pointers_query
 from etl_feed.engine.source.plan import Link, TablePlan
 from etl_feed.engine.sync import limits, lines
 from etl_feed.engine.sync.buckets import Buckets
-from etl_feed.engine.sync.compare import FATE, MOST_REJECTS, Amendments, Fate, Fault, fates_of
+from etl_feed.engine.sync.compare import MOST_REJECTS, Amendments, Fault
 from etl_feed.engine.sync.frames import Array, Frame, positions, unpack
 from etl_feed.engine.sync.reading import key_conditions
 from etl_feed.engine.sync.table import Difference
+from etl_feed.engine.sync.verdict import FATE, Fate, fates_of
 
 _NUMBERED = np.dtype([("pointer", "<u4")])
 

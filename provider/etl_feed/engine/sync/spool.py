@@ -49,7 +49,7 @@ class Spool:
 
     def add(self, rows: Texts) -> Array:
         """Returns their numbers."""
-        if self.count or rows.nbytes > _MOST_BYTES_IN_MEMORY:
+        if self.count or rows.get_total_buffer_size() > _MOST_BYTES_IN_MEMORY:
             return self.add_block(Block.put(self._scratch, rows))
         self._few, self.count = rows, len(rows)
         return np.arange(self.count)
