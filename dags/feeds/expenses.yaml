@@ -22,10 +22,8 @@ tables:
   - name: public.expense
     cursor: updated_at
     exclude: [card_number]
-    deletes: mirror
   - name: public.receipt
     where: report_id IN (SELECT id FROM public.report WHERE tenant_id = :tenant)
-    deletes: mirror
 
 # A customer who signs up gets a file from the next run. Each column is a setting, and NULL inherits the feed's.
 tenants_from:

@@ -81,7 +81,7 @@ def json_schema():
 
 
 def minutes(span):
-    return f"{span / timedelta(minutes=1):g} min"
+    return f"{span.days} days" if span.days else f"{span / timedelta(minutes=1):g} min"
 
 
 def default_of(name, field):

@@ -32,19 +32,19 @@ CREATE TABLE etl_feed.address (
 
 -- What is known of earlier files. A watermark has the tenant's value, and for each table a fingerprint of its filter,
 -- columns and expressions. Where that is not the newest, the file is taken to hold every column ever sent.
-CREATE TEMP TABLE old_state ON COMMIT DROP AS
+CREATE UNLOGGED TABLE etl_feed.old_state AS
 SELECT DISTINCT ON (1) (state ->> 'run_id')::integer AS run_id, state ->> 'tenant_value' AS value,
        (SELECT jsonb_object_agg(key, value -> 'fingerprint') FROM jsonb_each(state -> 'tables')) AS fingerprints
 FROM (SELECT state FROM etl_feed.watermark UNION ALL SELECT export -> 'state' FROM etl_feed.run) states
 WHERE state ->> 'run_id' IS NOT NULL;
-ANALYZE old_state;
+ANALYZE etl_feed.old_state;
 
-CREATE TEMP TABLE old_contents ON COMMIT DROP AS
+CREATE UNLOGGED TABLE etl_feed.old_contents AS
 WITH exported AS (
     SELECT r.*, s.fingerprints, s.value, count(s.value) OVER (PARTITION BY stream_id ORDER BY id) AS live_runs,
            id = max(id) FILTER (WHERE delivered_at IS NOT NULL) OVER (PARTITION BY stream_id) AS is_last,
            first_value(s.fingerprints) OVER (PARTITION BY stream_id ORDER BY s.run_id DESC NULLS LAST) AS newest
-    FROM etl_feed.run r LEFT JOIN old_state s ON s.run_id = r.id
+    FROM etl_feed.run r LEFT JOIN etl_feed.old_state s ON s.run_id = r.id
     WHERE export IS NOT NULL OR job_file IS NOT NULL
 )
 SELECT id AS run_id, stream_id, jsonb_build_object(
@@ -66,10 +66,10 @@ SELECT id AS run_id, stream_id, jsonb_build_object(
 FROM exported;
 
 INSERT INTO etl_feed.contents (stream_id, contents)
-SELECT stream_id, contents FROM old_contents GROUP BY 1, 2 ORDER BY min(run_id);
+SELECT stream_id, contents FROM etl_feed.old_contents GROUP BY 1, 2 ORDER BY min(run_id);
 
 UPDATE etl_feed.run SET contents_id = c.id
-FROM old_contents JOIN etl_feed.contents c USING (stream_id, contents) WHERE run.id = run_id;
+FROM etl_feed.old_contents JOIN etl_feed.contents c USING (stream_id, contents) WHERE run.id = run_id;
 
 INSERT INTO etl_feed.leg (stream_id, run_id, first_sequence, places, contents_id)
 SELECT stream_id, run_id, sequence, places, contents_id FROM (
@@ -82,3 +82,5 @@ SELECT stream_id, run_id, sequence, places, contents_id FROM (
     WINDOW w AS (PARTITION BY d.stream_id ORDER BY sequence)
 ) deliveries
 WHERE begins ORDER BY stream_id, sequence;
+
+DROP TABLE etl_feed.old_state, etl_feed.old_contents;
