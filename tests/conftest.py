@@ -7,7 +7,9 @@ import pytest
 
 from sandbox import folders, tools
 from sandbox.airflow import Airflow
+from sandbox.azurite import Azurite
 from sandbox.postgres import Postgres
+from sandbox.s3 import S3Server
 from sandbox.sftp import Sshd
 from sandbox.smtp import MailSink
 from tests.keyring import Keyring
@@ -33,6 +35,18 @@ def postgres(pytestconfig):
 @pytest.fixture(scope="session")
 def sshd():
     with Sshd() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with S3Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    with Azurite() as server:
         yield server
 
 
