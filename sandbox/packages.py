@@ -1,4 +1,4 @@
-"""Programs that conda-forge lacks, unpacked from Debian's, PyPI's or npm's packages. Needs no root and starts no service."""
+"""Programs that conda-forge lacks, unpacked from Debian, PyPI or npm. Needs no root and starts no service."""
 
 import functools
 import os
