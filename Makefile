@@ -6,8 +6,9 @@ INSTALLED := $(VENV)/.installed
 # A file's tests stay on one worker, so that they can share an Airflow.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # Between them, these use the catalog queries, settings, locks and migrations that could differ between releases.
-ON_EACH_RELEASE := tests/engine/ledger tests/engine/servers tests/engine/run/test_claim.py tests/upgrade/test_migrations.py \
-	$(addprefix tests/engine/sync/test_,batches.py changes.py keyless_tables.py new_secrets.py partial_references.py)
+ON_EACH_RELEASE := tests/engine/ledger tests/engine/run/test_claim.py tests/upgrade/test_migrations.py \
+	$(addprefix tests/engine/servers/test_,rights.py timeouts.py withheld_functions.py) \
+	$(addprefix tests/engine/sync/test_,changes.py partial_references.py)
 
 # Without cached bytecode, every process that imports Airflow starts seconds later.
 unexport PYTHONDONTWRITEBYTECODE

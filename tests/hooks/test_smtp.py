@@ -68,6 +68,20 @@ def test_a_refused_recipient_is_an_error(mailer, sink, to, kind, sent):
     assert (error.type, len(sink.messages)) == (kind, sent)
 
 
+@pytest.mark.parametrize("fault", ["451 Try later", "hang up"])
+def test_a_passing_fault_is_retried_and_blames_no_setting(defined, fault):
+    class Ailing(MailSink):
+        async def handle_DATA(self, server, session, envelope):
+            if fault == "hang up":
+                server.transport.close()
+            return fault
+
+    with Ailing() as sink, pytest.raises(EtlFeedError, match=r"451 Try later|hung up") as error:
+        defined(sink.airflow_connection()).mailer("it").send([TO], "subject", "text")
+    assert error.type is EtlFeedError
+    assert "Check" not in str(error.value)
+
+
 def test_check_sends_nothing_and_notices_a_server_that_is_down(mailer, sink):
     mailer().check()
     assert sink.messages == []

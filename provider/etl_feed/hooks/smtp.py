@@ -20,6 +20,7 @@ TLS_ADVICE = (
     'For STARTTLS (port 587) set the extra "disable_ssl": true; for TLS from the start (port 465), '
     '"disable_tls": true; for neither, both.'
 )
+_PASSING = "By that code, a later attempt may succeed."
 
 
 class _Hook(SmtpHook):
@@ -98,12 +99,7 @@ class SmtpMailer:
         except smtplib.SMTPRecipientsRefused as error:
             raise self._refused(error.recipients) from None
         except smtplib.SMTPResponseException as error:
-            login = isinstance(error, smtplib.SMTPAuthenticationError)
-            advice = "its login and password" if login else "its `from_email` extra, and the server's size limit"
-            kind = PermanentError if error.smtp_code >= 500 else EtlFeedError
-            raise kind(
-                f"{self._server} answered {_reply(error.smtp_code, error.smtp_error)}. Check {advice}."
-            ) from None
+            raise self._answered(error) from None
         except ssl.SSLCertVerificationError as error:
             raise PermanentError(
                 f"{self._server} has a certificate that is not trusted: {error.verify_message}. "
@@ -111,15 +107,27 @@ class SmtpMailer:
             ) from None
         except (ssl.SSLError, smtplib.SMTPNotSupportedError) as error:
             raise EtlFeedError(f"{self._server} does not offer what was asked of it: {error} {TLS_ADVICE}") from None
+        except smtplib.SMTPServerDisconnected as error:
+            raise EtlFeedError(f"{self._server} hung up: {error}. If this lasts, look in that server's log.") from None
         except (OSError, AirflowException) as error:
             raise EtlFeedError(f"{self._server} cannot be reached: {error}. Check its host and port.") from None
         except (RuntimeError, ValueError) as error:
             raise self._fields.unusable(str(error).rstrip(".")) from None
 
+    def _answered(self, error: smtplib.SMTPResponseException) -> EtlFeedError:
+        answer = f"{self._server} answered {_reply(error.smtp_code, error.smtp_error)}."
+        if error.smtp_code < 500:
+            return EtlFeedError(f"{answer} {_PASSING}")
+        login = isinstance(error, smtplib.SMTPAuthenticationError)
+        advice = "its login and password" if login else "its `from_email` extra, and the server's size limit"
+        return PermanentError(f"{answer} Check {advice}.")
+
     def _refused(self, refused: Mapping[str, tuple[int, bytes]], others: str = "") -> EtlFeedError:
         listed = ", ".join(f"{address} ({_reply(*reply)})" for address, reply in refused.items())
-        kind = PermanentError if all(code >= 500 for code, _ in refused.values()) else EtlFeedError
-        return kind(f"{self._server} refused {listed}. {others}Check `email` and `alert_email`.")
+        codes = [code for code, _ in refused.values()]
+        advice = "Check `email` and `alert_email`." if max(codes) >= 500 else _PASSING
+        kind = PermanentError if min(codes) >= 500 else EtlFeedError
+        return kind(f"{self._server} refused {listed}. {others}{advice}")
 
 
 def _is_one_address(text: str) -> bool:

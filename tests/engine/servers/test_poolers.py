@@ -6,6 +6,7 @@ import pytest
 
 from etl_feed.engine.commands import preview
 from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.source import pieces
 from sandbox.processes import wait_until
 
@@ -69,6 +70,16 @@ def test_parallel_readers_share_one_snapshot_through_a_pooler(rig, pooled, monke
     ]
     for number in range(6):
         source.execute("INSERT INTO expense VALUES (%s)", [-number])
+
+
+def test_a_full_pool_is_quoted_and_retried(rig, pooled):
+    source = pooled("source", "transaction", default_pool_size=1, query_wait_timeout=1)
+    with closing(source.connect()) as other:
+        other.cursor().execute("SELECT")
+        outcome = rig.fail()
+    assert "query_wait_timeout" in outcome.message
+    assert not isinstance(outcome.error, PermanentError)
+    assert rig.run() == {"expense": 2}
 
 
 def test_a_query_behind_a_pooler_is_stopped_when_we_give_up(rig, pooled):

@@ -42,6 +42,26 @@ def test_a_server_that_ends_the_session_is_quoted_and_the_network_is_not_blamed(
     assert "Error" not in capfd.readouterr().err
 
 
+def test_a_standby_that_cancels_a_query_names_its_settings(rig, postgres):
+    with postgres.standby() as standby:
+        standby.admin.execute("ALTER SYSTEM SET max_standby_streaming_delay = 0")
+        standby.restart()
+        standby.catch_up_with(postgres)
+
+        def read_across_a_truncate(source):
+            with source.transaction():
+                source.execute("SELECT FROM expense")
+                rig.source.execute("TRUNCATE expense")
+                source.copy_out("COPY (SELECT pg_sleep(200)) TO STDOUT", len)
+
+        with (
+            Database("the source", rig.source.at(standby.port).params) as source,
+            pytest.raises(DatabaseError, match=r"conflict with recovery.*`hot_standby_feedback`") as error,
+        ):
+            read_across_a_truncate(source)
+    assert not isinstance(error.value, PermanentError)
+
+
 def test_a_connection_that_is_cut_says_that_there_was_no_reason(rig):
     with (
         Proxy(rig.source.port) as proxy,
