@@ -41,6 +41,7 @@ class KeylessVerdict:
             self._memory.surplus.clear()
         else:
             self._memory.surplus += (self._after - self._before) - self._lacking()
+            self._memory.surplus -= self._before - self._after  # a doubt may also be settled by replacing the table
             if self._table == "event" or self._file.kind != "dated":
                 self._memory.doubted -= self._sent.keys() - self._memory.copied
         if self._file.kind != "dated":
@@ -68,8 +69,9 @@ class KeylessVerdict:
         for key, count in _keys(self._due).items():
             if key in self._memory.doubted or (key in self._skipped and key in self._memory.copied):
                 allowed[key] = count
+        lost = _keys(self._before - self._memory.surplus) - _keys(self._after)
         return {
-            "lost rows": _keys(self._before - self._after),
+            "lost rows": Counter(lost.keys() - self._memory.droppable),
             "doubled or not due": _keys(self._after - self._before) - allowed,
             "sent from before start_date": self._too_early(),
         }

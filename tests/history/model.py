@@ -40,6 +40,7 @@ class Memory:
     known: set = field(default_factory=set)  # was in a file that may have arrived
     doubted: set = field(default_factory=set)  # the sender cannot know what the receiver has
     repeatable: set = field(default_factory=set)  # may go again although the receiver has it
+    droppable: set = field(default_factory=set)  # was to go with a full run's file that is in doubt
     copied: set = field(default_factory=set)  # keyless rows that have had exact copies
     surplus: Counter = field(default_factory=Counter)  # keyless rows that a doubt has doubled, by their values
     asked_for: set = field(default_factory=set)  # was in the dates of a dated run
@@ -87,6 +88,8 @@ class Model:
         for table in tables or self.plan.tables:
             memory, present = self.memory[table], {key_of(row) for row in file.snapshot.rows[table]}
             memory.doubted |= set(file.sent(table))
+            if file.kind == "full" and self.plan.mirrors:
+                memory.droppable |= (memory.known - present) | memory.copied
             if file.kind != "dated" and self.plan.mirrors:
                 memory.doubted |= memory.known - present
                 memory.doubted |= memory.copied if table == "note" else set()

@@ -151,3 +151,14 @@ def test_a_rewind_doubles_nothing_if_the_file_had_arrived_after_all(rig):
     rig.pipeline().rewind(before)
     rig.run()
     rig.assert_equal("visit")
+
+
+def test_a_rewind_past_a_full_run_loses_no_row_that_an_append_only_table_has_gathered_since(rig):
+    rig.configure(APPEND_ONLY)
+    rig.run(incremental=False)
+    rig.source.execute("INSERT INTO visit VALUES (3)")
+    rig.run()
+    rig.source.execute("TRUNCATE visit")
+    rig.pipeline().rewind(None)
+    rig.run()
+    assert numbers(rig) == [1, 1, 2, 3]

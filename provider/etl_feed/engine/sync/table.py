@@ -143,8 +143,10 @@ class Comparer:
     def _rules(self) -> Rules:
         plan, task, record = self.plan, self.task, self.record
         has_key, deletes = bool(plan.target.key), plan.deletes and task.may_delete
+        # A table that keeps what the source loses may have gathered such rows since it was last replaced.
+        last_replaced = record.head.replaced_in if plan.deletes and not plan.table.append_only else None
         is_asked_for = record.head.must_replace or any(
-            doubt.replace or doubt.covers(record.head.replaced_in) for doubt in record.new_doubts
+            doubt.replace or doubt.covers(last_replaced) for doubt in record.new_doubts
         )
         # Whatever a table without a key holds before its first file would stay there for good.
         begins = not record.size and not record.head.checked_at and not plan.table.append_only
