@@ -89,6 +89,32 @@ def test_a_tenants_own_deletes_follow_it_to_a_new_folder(rig, once_wrong):
     rig.assert_equal("person", where="tenant_id = 1")
 
 
+def test_a_filter_changed_with_the_folder_touches_no_other_table_and_doubles_no_row(rig):
+    rig.source.execute("CREATE TABLE visit AS SELECT 1 AS tenant_id, generate_series(1, 2) AS n")
+    log = {"name": "visit", "target": "log", "append_only": True}
+    rig.configure("person", "visit", log)
+    rig.run()
+    rig.collect()
+    move(rig)
+    rig.configure("person", {"name": "visit", "where": "n > 1"}, log)
+    rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
+    assert rig.run() == {"person": 0, "visit": 1, "log": 0}
+    rig.assert_equal("person", where="tenant_id = 1")
+    rig.assert_equal("visit", where="n > 1")
+
+
+def test_a_table_that_was_out_of_the_feed_at_the_move_brings_no_foreign_key_back(rig):
+    rig.source.execute("CREATE TABLE other (tenant_id int)")
+    rig.configure({"name": "person", "shared": True}, "other")
+    rig.run()
+    move(rig)
+    rig.configure("other")
+    rig.run()
+    rig.configure("person", "other")
+    rig.run()
+    assert_only_its_own(rig)
+
+
 def test_a_changed_value_stops_until_it_is_accepted_once(rig):
     rig.run()
     rig.run()

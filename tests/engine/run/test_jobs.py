@@ -154,3 +154,24 @@ def test_a_file_changed_after_the_scan_gets_no_new_checksum_by_being_zipped(rig,
     with pytest.raises(PermanentError, match="differs from the ledger's checksum"):
         rig.tasks("daily", "zip")
     assert rig.local_files() == [path]
+
+
+def test_the_built_in_export_goes_on_from_what_a_job_has_sent(rig, job):
+    rig.source.execute(
+        """CREATE TABLE keyed (id int PRIMARY KEY, n int); CREATE TABLE keyless (n int);
+           CREATE TABLE appended (n int, at timestamptz DEFAULT '2020-01-01Z');
+           INSERT INTO keyed VALUES (1, 1); INSERT INTO keyless VALUES (1); INSERT INTO appended VALUES (1)"""
+    )
+    tables = "keyed", "keyless", {"name": "appended", "cursor": "at", "append_only": True}
+    rig.configure(*tables)
+    rig.run()
+    change = "UPDATE keyed SET n = 2; INSERT INTO keyless VALUES (2); INSERT INTO appended VALUES (2, '2020-01-02Z');"
+    rig.source.execute(change)
+    job(f'echo "{change}" > "$ETL_OUTPUT_FILE"')
+    rig.run()
+    del rig.settings["job"]
+    rig.configure(*tables, db_type="postgres")
+    rig.source.execute("UPDATE keyed SET n = 1; INSERT INTO appended VALUES (3, now())")
+    rig.run()
+    rig.assert_equal("keyed", "keyless", "appended")
+    assert not any(rig.run().values())

@@ -162,3 +162,36 @@ def test_a_rewind_past_a_full_run_loses_no_row_that_an_append_only_table_has_gat
     rig.pipeline().rewind(None)
     rig.run()
     assert numbers(rig) == [1, 1, 2, 3]
+
+
+def test_a_table_that_gains_a_key_is_replaced(rig):
+    rig.receiver.execute("CREATE TABLE visit (n bigint, at timestamptz, id int UNIQUE)")
+    rig.configure(create_tables=False, on_schema_change="add")
+    rig.run()
+    rig.source.execute("ALTER TABLE visit ADD id serial PRIMARY KEY")
+    rig.run()
+    rig.assert_equal("visit")
+    assert moved(rig) == (0, 0)
+
+
+def test_a_derived_column_is_filled_under_its_new_name(rig):
+    for name in ("twice", "double"):
+        rig.configure({**KEYLESS, "expressions": {name: "2 * n"}})
+        rig.run()
+    assert rig.received('SELECT "double" FROM visit ORDER BY 1') == [2, 2, 4]
+
+
+def test_the_clock_makes_no_appended_row_look_new(rig):
+    rig.configure({**APPEND_ONLY, "expressions": {"loaded_at": "now()"}})
+    rig.run()
+    rig.source.psql("-c", "VACUUM FULL visit", "-c", "INSERT INTO visit VALUES (3)")
+    rig.run()
+    assert numbers(rig) == [1, 1, 2, 3]
+
+
+def test_a_recent_row_goes_though_only_its_unsent_cursor_tells_it_from_an_old_one(rig):
+    rig.configure({**APPEND_ONLY, "exclude": ["at"], "max_lateness": "1 day"})
+    rig.run()
+    rig.source.execute("INSERT INTO visit VALUES (2, now())")
+    rig.run()
+    assert numbers(rig) == [1, 1, 2, 2]

@@ -123,6 +123,8 @@ def _apply_journal(ledger: Database, run: Run, delivery: Delivery | None, *, is_
         record.store_position(ledger, run.stream_id, run.export.position)
     if delivery:
         record.note_milestone(ledger, run.stream_id, delivery.sequence, run.export.next_start)
+    if delivery and run.job_file:
+        record.note_overtaken(ledger, run.stream_id)
     if delivery and run.export.heads and not is_sure:
         record.doubt_sequences(ledger, run.stream_id, delivery.sequence - 1, delivery.sequence)
 

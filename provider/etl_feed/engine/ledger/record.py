@@ -132,6 +132,12 @@ def doubt_sequences(
     )
 
 
+def note_overtaken(ledger: Database, stream_id: int) -> None:
+    ledger.execute(
+        """UPDATE etl_feed.record SET head = head || '{"is_overtaken": true}' WHERE stream_id = %s""", [stream_id]
+    )
+
+
 def note_milestone(ledger: Database, stream_id: int, sequence: int, reaches: datetime) -> None:
     ledger.execute(
         """INSERT INTO etl_feed.milestone VALUES (%s, %s, %s)

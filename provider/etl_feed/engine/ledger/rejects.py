@@ -56,11 +56,19 @@ def record_rejects(ledger: Database, run: Run, new: Collection[Reject], mended: 
         )
 
 
+def close_for_other_tables(ledger: Database, run: Run, targets: Collection[str]) -> None:
+    """Nothing could mend those of a table that has left the feed. If it returns, its rows are judged again."""
+    ledger.execute(
+        "UPDATE etl_feed.reject SET closed_by = %s WHERE stream_id = %s AND open AND target <> ALL(%s)",
+        [run.id, run.stream_id, list(targets)],
+    )
+
+
 def settle_rejects(ledger: Database, run: Run) -> None:
     ledger.execute(
         """DELETE FROM etl_feed.reject WHERE stream_id = %(stream)s AND open AND closed_by = %(run)s AND NOT refused;
            UPDATE etl_feed.reject SET open = false WHERE stream_id = %(stream)s AND open AND closed_by = %(run)s;
-           UPDATE etl_feed.reject SET open = true WHERE run_id = %(run)s""",
+           UPDATE etl_feed.reject SET open = true WHERE run_id = %(run)s AND closed_by IS NULL""",
         {"stream": run.stream_id, "run": run.id},
     )
 

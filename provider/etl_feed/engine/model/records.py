@@ -103,7 +103,9 @@ class Head(BaseModel):
     doubts_seen: int = 0  # ... and the newest doubt that it settled
     replaced_in: int | None = None  # the last sequence that emptied the table first
     must_replace: bool = False
+    is_overtaken: bool = False  # an external job's file has gone since
     # Of a table without a key.
+    columns: list[str] = []
     hashed: list[tuple[str, str]] = []  # the SQL and type of each value that makes a row's hash
     enum_labels: dict[str, str] = {}
     storage: str = ""  # the files that held its rows

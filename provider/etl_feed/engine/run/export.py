@@ -102,6 +102,8 @@ def _record_rejects(work: Work, tables: Sequence[Difference]) -> None:
     mended = [each for table in tables for each in table.mended()]
     with work.session.fenced() as ledger:
         rejects.record_rejects(ledger, work.session.run, new, mended)
+        if work.session.run.moves_watermark:
+            rejects.close_for_other_tables(ledger, work.session.run, [table.plan.name for table in tables])
     check_max_rejects(work.feed, tables)
 
 

@@ -4,8 +4,9 @@ A delete shows its key. So a key from before the destination changed may go ther
 the same receiver may be behind the new address, and needs that delete.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed.allowance import foreign_rows
@@ -27,7 +28,12 @@ def reach_of(ledger: Database, stream_id: int, today: Contents) -> Reach:
     return _reach(legs_of(ledger, stream_id), next_sequence(ledger, stream_id), today)
 
 
-def _reach(legs: Sequence[Leg], upcoming: int, today: Contents) -> Reach:
+def reach_by_table(ledger: Database, stream_id: int, today: Contents) -> Callable[[str], Reach]:
+    """By target: one table's changed filter casts no doubt on the keys of another."""
+    return partial(_reach, legs_of(ledger, stream_id), next_sequence(ledger, stream_id), today)
+
+
+def _reach(legs: Sequence[Leg], upcoming: int, today: Contents, target: str | None = None) -> Reach:
     def has_same_value(leg: Leg) -> bool:
         return leg.contents.is_of(today.value, today.source_schema)
 
@@ -41,8 +47,12 @@ def _reach(legs: Sequence[Leg], upcoming: int, today: Contents) -> Reach:
         return Reach(is_new=not (legs and has_same_value(legs[-1])))
     left, here = legs[elsewhere[-1]], legs[elsewhere[-1] + 1 :]
     arrived_at, on_arrival = (here[0].first_sequence, here[0].contents) if here else (upcoming, today)
+    if target is not None:  # it may have been out of the feed at the time of the move
+        left = next((legs[each] for each in reversed(elsewhere) if target in legs[each].contents.tables), left)
+        first = next((leg.contents for leg in here if target in leg.contents.tables), today)
+        on_arrival = first.model_copy(update={"tables": {target: first.tables[target]}})
     strangers = [position for position in elsewhere if not has_same_value(legs[position])]
-    if not has_same_value(left) or any(foreign_rows(left.contents, on_arrival)):
+    if elsewhere[-1] in strangers or not has_same_value(left) or any(foreign_rows(left.contents, on_arrival)):
         held_from = arrived_at
     else:  # rows of a filter that was corrected before the move were deleted there, and live on only as deletes
         held_from = legs[strangers[-1] + 1].first_sequence if strangers else 1

@@ -6,7 +6,7 @@ from etl_feed.engine.ledger.deliveries import next_sequence
 from etl_feed.engine.ledger.record import expired_sequence
 from etl_feed.engine.ledger.watermarks import active_watermark
 from etl_feed.engine.run.guards import NEW_VALUE, has_new_value
-from etl_feed.engine.run.reach import reach_of
+from etl_feed.engine.run.reach import reach_by_table
 from etl_feed.engine.run.window import Window
 from etl_feed.engine.run.work import Access
 from etl_feed.engine.sync.batches import Keeping
@@ -31,7 +31,12 @@ def survey_for(
     scope, sequence = scopes.get(window.kind, Scope.DATED), next_sequence(ledger, stream_id)
     # A retry finds the time of an earlier attempt's snapshot as the end, which is no bound.
     end = window.end if window.kind == "backfill" else feed.end_date
-    reach = reach_of(ledger, stream_id, access.contents())
+    reach_of, expired = reach_by_table(ledger, stream_id, access.contents()), expired_sequence(ledger, stream_id)
+
+    def limits(target: str) -> Limits:
+        reach = reach_of(target)
+        return Limits(reach.held_from, reach.deleted_from, expired)
+
     return Survey(
         task=Task(feed, scope, window.start, end, sequence, scratch, keeping),
         file_format=format_for(feed),
@@ -39,7 +44,7 @@ def survey_for(
         ledger=ledger,
         stream_id=stream_id,
         watermark=watermark,
-        limits=Limits(reach.held_from, reach.deleted_from, expired_sequence(ledger, stream_id)),
+        limits=limits,
         cancellation=access.cancellation,
         surprises=[NEW_VALUE] if has_new_value(feed, ledger, stream_id) else [],
     )

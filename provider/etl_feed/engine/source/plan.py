@@ -58,6 +58,10 @@ class TablePlan:
         )
 
     @property
+    def only_gains_rows(self) -> bool:
+        return not self.target.key and (self.table.append_only or not self.deletes)
+
+    @property
     def is_the_tenants_own(self) -> bool:
         return not self.table.shared
 

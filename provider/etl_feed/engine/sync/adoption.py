@@ -54,7 +54,7 @@ class Adoption:
     past: Past
     task: Task
     reader: TableReader
-    record: Record  # empty, unless dated runs came before a take-over
+    record: Record  # empty, unless runs came before a take-over or an external job
     open_rejects: Sequence[Reject]
 
     def adopt(self) -> Record:
@@ -86,7 +86,7 @@ class Adoption:
             held += int(np.count_nonzero(IS_COUNTED[entries["state"]]))
             adopted.add(entries)
         facts = {"bits": bits, "held": held, "is_adopted": True, "knows_all": False}
-        facts["must_replace"] = self._was_repeated_each_time
+        facts["must_replace"] = self.record.head.must_replace or self._was_repeated_each_time
         return replace(self.record, head=self.record.head.model_copy(update=facts), unstored=adopted)
 
     def _states(self, rows: Frame, is_rejected: Array, mirror: Frame | None) -> Array:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_feed.engine.model.records import Head
+from etl_feed.engine.model.sqltext import identifier
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.sync import lines
@@ -43,12 +44,18 @@ def renumbered(entries: Buckets, scratch: Scratch) -> Buckets:
     return result
 
 
+def are_dated(plan: TablePlan) -> bool:
+    """Whether equal rows have equal cursors, so that dates never part rows that are numbered together."""
+    return plan.cursor is not None and identifier(plan.cursor.name) in keys.compared_values(plan)
+
+
 def form_of(reader: TableReader) -> dict[str, object]:
     """What a head keeps of the way in which its rows' hashes were made."""
     plan = reader.plan
     storage = "SELECT array_agg(pg_relation_filenode(oid) ORDER BY oid)::text FROM unnest(%s::oid[]) oid"
     files = reader.source.value(storage, [list(plan.relation.family)]) if plan.relation.has_transaction_ids else None
     return {
+        "columns": list(plan.values),
         "hashed": _hashed(plan),
         "enum_labels": _labels(plan),
         "storage": f"{lines.digest_of(plan.relation.oid, files):016x}" if files else "",
@@ -57,6 +64,11 @@ def form_of(reader: TableReader) -> dict[str, object]:
 
 def has_new_form(plan: TablePlan, head: Head) -> bool:
     return bool(head.hashed) and (head.hashed != _hashed(plan) or _has_renamed_label(plan, head))
+
+
+def has_new_columns(plan: TablePlan, head: Head) -> bool:
+    """No hash shows a column's name."""
+    return bool(head.columns) and head.columns != list(plan.values)
 
 
 def can_tell_rows(reader: TableReader, head: Head) -> bool:

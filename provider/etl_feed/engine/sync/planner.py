@@ -16,6 +16,7 @@ from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.source.secret_columns import secret_columns
 from etl_feed.engine.source.snapshot import lock_waits_explained
 from etl_feed.engine.source.types import SourceType, resolve_types
+from etl_feed.engine.source.volatility import differs_each_run
 from etl_feed.engine.sync.drift import follow_drift
 
 _TIME_KINDS = (Kind.TIMESTAMPTZ, Kind.TIMESTAMP, Kind.DATE)
@@ -82,6 +83,8 @@ class TablePlanner:
             for found in self._names("target_types", [name], {*available, *once_sent})
         }
         ignored = self._names("ignore_changes", table.ignore_changes, available)
+        if not key and (table.append_only or not self._feed.deletes_from(table)):  # else its rows would all look new
+            ignored += [name for name, sql in expressions.items() if name not in ignored and differs_each_run(sql)]
         cursor, (tenant_column, scope) = self._cursor(), self._scope()
         plain = [name for name in names if name not in expressions]
         self._check_grants([*plain, tenant_column, cursor.name if cursor else None])

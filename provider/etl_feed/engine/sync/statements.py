@@ -80,7 +80,7 @@ class Statements:
         plan, cells, options = self.plan, {**self._identity(), **marks}, self.file_format.copy_options
         if plan.ignored and plan.target.key:
             cells["content"] = keys.hash_of(
-                self._value(name, nulled) for name in plan.values if name not in plan.ignored
+                self._value(name, nulled) for name in plan.values if name not in plan.ignored or name in nulled
             )
         if is_csv := options.startswith("FORMAT csv"):
             options += f", FORCE_QUOTE ({', '.join(f'etl_{name}' for name in cells)})"

@@ -35,7 +35,7 @@ class Survey:
     ledger: Database
     stream_id: int
     watermark: Watermark | None
-    limits: Limits
+    limits: Callable[[str], Limits]  # by target
     cancellation: Cancellation
     surprises: Sequence[str] = ()  # known beforehand, which only `accept` gets past
     start_readers: Callable[[], AbstractContextManager[Sequence[Reader]]] = lambda: nullcontext(())
@@ -106,16 +106,22 @@ class Survey:
         return Past(ledger, stream_id, self.watermark, spans, mirrored)
 
     def _record(self, stored: StoredRecords, plan: TablePlan, *, is_new_to_receiver: bool) -> Record:
-        head, file_format = stored.heads.get(plan.name), self.file_format.name
+        head, file_format, bounds = stored.heads.get(plan.name), self.file_format.name, self.limits(plan.name)
         doubts = [doubt for doubt in stored.doubts if doubt.target in (None, plan.name)]
         if head is None or head.key != plan.shape.key:
-            head = Head(key=plan.shape.key, format=file_format, knows_all=is_new_to_receiver)
-            return Record(head, doubts, self.limits, is_outdated=plan.name in stored.heads)
-        if is_converted := head.format != file_format:  # then it is another database, which may have none of the rows
+            # No new key can address the rows that the receiver has under the old one, or under none.
+            must_replace = head is not None and plan.deletes and not plan.only_gains_rows
+            head = Head(key=plan.shape.key, format=file_format, knows_all=is_new_to_receiver, must_replace=must_replace)
+            return Record(head, doubts, bounds, is_outdated=plan.name in stored.heads)
+        is_converted = head.format != file_format  # then it is another database, which may have none of the rows
+        if doubts_all := is_converted or (head.is_overtaken and not plan.only_gains_rows):
             doubts.append(Doubt(id=0, target=None, after=BEFORE_ALL, until=self.task.sequence, replace=False))
+        if is_converted:
             head = head.model_copy(update={"format": file_format, "checked_at": None})
+        if head.is_overtaken:
+            head = _after_a_job(head, plan)
         read = partial(stored.read, plan.name)
-        return Record(head, doubts, self.limits, stored.sizes[plan.name], read, is_outdated=is_converted)
+        return Record(head, doubts, bounds, stored.sizes[plan.name], read, is_outdated=doubts_all)
 
     def _comparer(
         self, reader: TableReader, found: Record, past: Past | None, open_rejects: Sequence[Reject], is_linked: bool
@@ -127,8 +133,8 @@ class Survey:
         if plan.target.key or not found.size:
             return comparer
         has_new_form = keyless.has_new_form(plan, head)
-        if plan.deletes and not plan.table.append_only:
-            if has_new_form:
+        if not plan.only_gains_rows:
+            if has_new_form or keyless.has_new_columns(plan, head):
                 return replace(comparer, record=keyless.in_doubt(keyless.recognised(reader, found, scratch), scratch))
         elif has_new_form or plan.expressions:
             may_mistake_rows = has_new_form and not keyless.can_tell_rows(reader, head)
@@ -136,3 +142,13 @@ class Survey:
                 comparer, record=keyless.recognised(reader, found, scratch), may_mistake_rows=may_mistake_rows
             )
         return comparer
+
+
+def _after_a_job(head: Head, plan: TablePlan) -> Head:
+    """The job may have sent any row. Where one cannot go twice, its watermark tells which, as in a take-over."""
+    new: dict[str, object] = {"is_overtaken": False, "knows_all": False, "basis": ""}
+    if plan.only_gains_rows:
+        new |= {"checked_at": None, "is_adopted": False}
+    elif not plan.target.key:
+        new["must_replace"] = True
+    return head.model_copy(update=new)

@@ -117,7 +117,8 @@ class Comparer:
             return looker.at_rows(self._rows, is_complete=self.task.scope is Scope.FULL)
         if self._rules.replaces or not self.record.size:
             return looker.at_rows("true", is_complete=True)
-        if recent != "true" and not self.open_rejects and (plan.table.append_only or not plan.deletes):
+        may_look_at_part = not plan.deletes if plan.target.key else plan.only_gains_rows and keyless.are_dated(plan)
+        if recent != "true" and not self.open_rejects and may_look_at_part:
             return looker.at_recent_rows(recent)
         return looker.at_stamps(recent) if plan.target.key else looker.at_rows("true", is_complete=True)
 
@@ -162,10 +163,11 @@ class Comparer:
             or not (plan.deletes and self.task.may_delete and look.is_complete)
         ):
             return False
+        # The same receiver may be behind an earlier destination.
+        gone, doubted = count["gone"] + count["gone_elsewhere"], count["doubted"] + count["elsewhere"]
         if not plan.table.append_only:
-            return bool(count["gone"] or count["doubted"])
-        loses_nothing = self.record.head.knows_all and not count["gone"] and not count["held_but_rejected"]
-        return bool(count["doubted"]) and loses_nothing
+            return bool(gone or doubted)
+        return bool(doubted) and self.record.head.knows_all and not gone and not count["held_but_rejected"]
 
     @property
     def _rows(self) -> str:

@@ -127,6 +127,8 @@ def tally(present: Present, gone: Gone) -> dict[str, int]:
         "held_but_rejected": _count(present.is_faulty & may_be_held),
         "doubted": _count(_IS_UNSURE[present.was]),
         "gone": _count(was_counted),
+        "elsewhere": _count(present.was == State.ELSEWHERE),
+        "gone_elsewhere": _count(gone.entries["state"] == State.ELSEWHERE),
         "deleted": _count(gone.is_deleted),
         "newly_deleted": _count(gone.is_deleted & was_counted),  # not those that a rewind repeats
         "waiting": _count(gone.is_waiting),
