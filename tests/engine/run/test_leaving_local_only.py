@@ -56,3 +56,18 @@ def test_a_rewind_to_a_date_counts_only_once_the_tenant_has_its_server(tried):
     tried.pipeline().rewind(datetime.fromisoformat(date))
     tried.source.execute("INSERT INTO expense VALUES (4, 'd')")
     assert tried.run() == {"expense": 1}
+
+
+@pytest.mark.parametrize("rewound_first", [False, True])
+def test_a_take_over_forgets_the_trial(tried, rewound_first):
+    log = {"name": "expense", "target": "log", "cursor": "at", "append_only": True}
+    tried.configure({"name": "expense", "cursor": "at"}, log)
+    tried.run()
+    tried.give_server()
+    if rewound_first:
+        assert "log (append_only) that the tenant still has may arrive twice" in tried.pipeline().rewind(None)
+    [(handed_over,)] = tried.source.query("SELECT now()")
+    tried.pipeline().rewind(handed_over, take_over=True)
+    tried.source.execute("INSERT INTO expense VALUES (4, 'd')")
+    assert tried.run() == {"expense": 1, "log": 1}
+    assert tried.received("SELECT id FROM log") == [4]

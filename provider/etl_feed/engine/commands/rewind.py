@@ -8,9 +8,11 @@ from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.feed.problems import suggestion
 from etl_feed.engine.ledger import deliveries, record
+from etl_feed.engine.ledger.legs import legs_of
 from etl_feed.engine.ledger.shapes import repeat_alterations
 from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark, active_watermark, forget_unsent, set_watermark
 from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.places import LOCAL
 from etl_feed.engine.model.records import SourceState
 from etl_feed.engine.run.deliver import settle
 from etl_feed.engine.run.window import iso
@@ -37,6 +39,11 @@ def rewind(work: Work, wish: Rewind) -> str:
     settle(work)  # finishing a delivery in doubt later would move the watermark forward again
     with session.fenced() as ledger:
         active, last = active_watermark(ledger, stream_id), deliveries.next_sequence(ledger, stream_id) - 1
+        if to and wish.take_over and _was_only_tried(feed, ledger, stream_id):
+            record.forget_all(ledger, stream_id)
+            forget_unsent(ledger, stream_id)
+            repeat_alterations(ledger, stream_id)
+            return _take_over(work, ledger, to)
         if to and active and to > active.start_at:
             raise PermanentError(
                 f"The watermark is at {iso(active.start_at)}. Moving it on to {iso(to)} would skip rows: "
@@ -55,7 +62,9 @@ def rewind(work: Work, wish: Rewind) -> str:
             if to is None or not feed.local_only:
                 forget_unsent(ledger, stream_id)
             set_watermark(ledger, stream_id, _moved_back(feed, active, to))
-    return _promise(feed, wish, targets, after, last)
+    return _promise(feed, wish, targets, after, last) + (
+        _may_double(feed, wish, targets) if max(after, 0) < last else ""
+    )
 
 
 def _targets(feed: TenantFeed, names: Sequence[str]) -> list[str]:
@@ -83,6 +92,12 @@ def _check(feed: TenantFeed, wish: Rewind, now: datetime) -> None:
         raise PermanentError("--replace has the built-in export send whole tables, so it needs --all, and no `job`.")
     if wish.take_over and wish.tables:
         raise PermanentError("--take-over is for all of a tenant's tables. Leave --table out.")
+
+
+def _was_only_tried(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:
+    """Files that stayed local say nothing of what the tenant has from another tool."""
+    legs = legs_of(ledger, stream_id)
+    return bool(legs) and not feed.local_only and all(leg.places == [LOCAL] for leg in legs)
 
 
 def _nothing_to_rewind(to: datetime) -> str:
@@ -133,3 +148,13 @@ def _promise(feed: TenantFeed, wish: Rewind, targets: Sequence[str], after: int,
     if after >= last:
         return f"Nothing was delivered after {iso(wish.to)}, so the next run repeats nothing."
     return f"The next run repeats the rows and deletes{of_tables} from sequence {max(after, 0) + 1} on."
+
+
+def _may_double(feed: TenantFeed, wish: Rewind, targets: Sequence[str]) -> str:
+    names = [table.target for table in feed.tables if table.append_only and (table.target in targets or not targets)]
+    if wish.replace or not feed.incremental or not names:
+        return ""
+    return (
+        f" Rows of {', '.join(names)} (append_only) that the tenant still has may arrive twice. To avoid that, rewind "
+        "those tables with --all --replace, which also removes the rows that the source has lost."
+    )

@@ -132,6 +132,11 @@ def doubt_sequences(
     )
 
 
+def forget_all(ledger: Database, stream_id: int) -> None:
+    for table in ("record", "chunk", "doubt", "milestone", "old_key", "old_span"):
+        ledger.execute(f"DELETE FROM etl_feed.{table} WHERE stream_id = %s", [stream_id])
+
+
 def note_overtaken(ledger: Database, stream_id: int) -> None:
     ledger.execute(
         """UPDATE etl_feed.record SET head = head || '{"is_overtaken": true}' WHERE stream_id = %s""", [stream_id]
