@@ -19,6 +19,8 @@ _RIGHTS = {"writer": "w", "reader": "rl"}
 class Azurite(Server):
     """Has the logins and methods of `S3Server`. Its buckets are containers."""
 
+    scheme = "abfs"
+
     def __init__(self) -> None:
         self.port = free_port()
         self.secret = base64.b64encode(secrets.token_bytes(32)).decode()

@@ -22,6 +22,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 class S3Server(Server):
     """Has three logins: `owner` may do all, `writer` can neither read nor list, and `reader` cannot write."""
 
+    scheme = "s3"
+
     def __init__(self) -> None:
         self.port = free_port()
         self.secret = secrets.token_hex(16)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from etl_feed.engine.model.buckets import ObjectStore
 from etl_feed.engine.model.connections import Mailer, Server, SigningKey
 from etl_feed.engine.model.errors import PermanentError
+from etl_feed.hooks.buckets import STORES
 from etl_feed.hooks.lookup import ConnectionFields, look_up
 from etl_feed.hooks.postgres import libpq_keywords
 from etl_feed.hooks.ssh import ssh_server
@@ -18,12 +20,22 @@ class AirflowConnections:
     def __init__(self, team: str | None = None) -> None:
         self._team = team
         self._found: dict[str, ConnectionFields] = {}
+        self._stores: dict[tuple[str, str], ObjectStore] = {}
 
     def postgres(self, conn_id: str) -> dict[str, Any]:
         return libpq_keywords(self._get(conn_id, "postgres"))
 
     def server(self, conn_id: str) -> Server:
         return ssh_server(self._get(conn_id, "sftp", "ssh"))
+
+    def store(self, conn_id: str, scheme: str) -> ObjectStore:
+        if (conn_id, scheme) not in self._stores:
+            kind = STORES[scheme]
+            fields = self._get(conn_id, *kind.conn_types)
+            if fields.conn_type not in kind.conn_types:  # the hook would find no keys in it, and use the worker's
+                raise fields.unusable(f"for {scheme}://, it must be of type {kind.conn_types[0]}")
+            self._stores[conn_id, scheme] = kind(fields)
+        return self._stores[conn_id, scheme]
 
     def mailer(self, conn_id: str) -> Mailer:
         from etl_feed.hooks.smtp import SmtpMailer

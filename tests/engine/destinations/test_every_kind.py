@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from etl_feed.engine.commands.preview import check
+from etl_feed.engine.destinations.bucket.destination import TRIAL
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import ClaimLost, EtlFeedError, PermanentError
 from etl_feed.engine.parcel.files import adopt
@@ -39,7 +40,21 @@ def handed_over(folder):
     return files if any(name.endswith(".manifest.json") for name in files) else {}
 
 
-@pytest.fixture(params=["sftp", "sftp-direct", "mail", "local"])
+def bucket_site(request, rig):
+    store, _, login = request.param.partition("-")
+    server = request.getfixturevalue(store)
+    bucket = server.new_bucket()
+    rig.connect("store", server.airflow_connection(login or "owner"))
+    settings = {"destination": f"{server.scheme}://{bucket}/{{feed}}/{{tenant}}", "destination_conn_id": "store"}
+
+    def received():
+        files = server.files(bucket, "expenses/acme/")
+        return {name: content for name, content in files.items() if not (login == "writer" and name == TRIAL)}
+
+    return Site(settings, received)
+
+
+@pytest.fixture(params=["sftp", "sftp-direct", "mail", "local", "s3", "s3-writer", "azurite", "azurite-writer"])
 def site(request, rig):
     rig.source.execute("CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note VALUES (1), (2)")
     sftp = {"sftp_conn_id": "sftp", "remote_dir": str(rig.inbox)}
@@ -50,7 +65,7 @@ def site(request, rig):
             "sftp-direct": Site({**sftp, "upload": "direct"}, lambda: files_in(rig.inbox)),
             "mail": Site({"email": "data@acme.example", "email_file": True}, lambda: attachments(sink)),
             "local": Site({"local_only": True}, lambda: handed_over(rig.exports / "acme/etl")),
-        }[request.param]
+        }.get(request.param) or bucket_site(request, rig)
         rig.configure("note", tenants=[{"id": "acme", **site.settings}])
         yield site
 

@@ -30,7 +30,7 @@ class MailDestination(Destination):
             zipping = "" if feed.zip or feed.format == "csv" else ", set `zip: true`"
             raise _TooLarge(
                 f"{names} has {size:,} bytes, and max_mail_size is {feed.max_mail_size:,}. "
-                f"Raise max_mail_size{zipping}, or deliver by SFTP."
+                f"Raise max_mail_size{zipping}, or deliver by SFTP or to a bucket."
             )
         attachments = [(file.name, _content(file)) for file in files]
         if feed.manifest:
@@ -56,7 +56,8 @@ class MailCopy(MailDestination):
             super().send(delivery, attempt)
         except (_TooLarge, BytesGone) as problem:
             why = "gone" if isinstance(problem, BytesGone) else "too large"
-            attempt.note(f"{delivery.file.name} went by SFTP only: it is {why}.", for_tenant=True)
+            way = "to the bucket" if self.feed.destination else "by SFTP"
+            attempt.note(f"{delivery.file.name} went {way} only: it is {why}.", for_tenant=True)
 
 
 def _content(file: StoredFile) -> bytes:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from etl_feed.engine.feed import plans
+from etl_feed.engine.feed.buckets import destination_for
 from etl_feed.engine.feed.neighbours import Divider, Entry, Neighbourhood
 from etl_feed.engine.feed.problems import Problem, quoted, suggestion
 from etl_feed.engine.feed.tables import Table
@@ -66,6 +67,8 @@ class Directory:
             return self.setting(tenant, name)
 
         is_sent = not setting("local_only")
+        # A tenant's own server or bucket replaces whichever of the two the feed has.
+        by_sftp, to_bucket = is_sent and not tenant.destination, is_sent and not tenant.sftp_conn_id
         return Entry(
             tenant=tenant.id,
             customer=tenant.same_customer_as or tenant.id,
@@ -73,8 +76,10 @@ class Directory:
             source_conn_id=setting("source_conn_id") or "",
             source_schema=self.schema(tenant),
             dividers=self._dividers(tenant),
-            sftp_conn_id=setting("sftp_conn_id") if is_sent else None,
+            sftp_conn_id=setting("sftp_conn_id") if by_sftp else None,
             remote_dir=setting("remote_dir"),
+            destination=destination_for(setting("destination"), self.feed.name, tenant.id) if to_bucket else None,
+            destination_conn_id=setting("destination_conn_id"),
             mailboxes=setting("email") if is_sent and setting("email_file") else [],
             shared_destination=setting("shared_destination"),
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, PrivateAttr
 
 from etl_feed.engine.feed import plans
+from etl_feed.engine.feed.buckets import destination_for
 from etl_feed.engine.feed.directory import Directory
 from etl_feed.engine.feed.names import ConnectionId, FeedName, Folder, TenantId
 from etl_feed.engine.feed.neighbours import Neighbours
@@ -194,6 +195,7 @@ class Feed(Settings):
             value=entry.value or tenant,
             tables=directory.tables(entry),
             source_schema=directory.schema(entry),
+            destination=destination_for(settings.destination, self.name, tenant),
             schema_is_its_own=directory.has_own_schema(entry) and directory.neighbourhood.is_alone_in_schema(tenant),
             dates_overridden="start_date" in changes or "end_date" in changes,
             incremental_overridden=settings.incremental != usual.incremental,
@@ -330,7 +332,11 @@ def _overlay(settings: Feed, changes: dict[str, Any]) -> Feed:
     if changes.get("db_type", settings.db_type) != settings.db_type:
         dropped["sql_end_delimiter"] = None
     if changes.get("local_only") and not settings.local_only:
-        dropped |= {"sftp_conn_id": None, "remote_dir": None, "email_file": False}
+        dropped |= {"sftp_conn_id": None, "remote_dir": None, "destination": None, "email_file": False}
+    if changes.get("destination"):
+        dropped |= {"sftp_conn_id": None, "remote_dir": None}
+    if changes.get("sftp_conn_id"):
+        dropped["destination"] = None
     return settings.model_copy(update=dropped | changes)
 
 

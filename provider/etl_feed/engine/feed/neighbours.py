@@ -26,17 +26,20 @@ class Entry(NamedTuple):
     dividers: frozenset[Divider]
     sftp_conn_id: str | None
     remote_dir: str | None
+    destination: str | None
+    destination_conn_id: str | None
     mailboxes: list[str]  # that get its files
     shared_destination: bool
 
 
 @dataclass
 class Neighbours:
-    """`same_rows` and `same_path` hold connection ids by tenant: only the connections tell whether these are one."""
+    """`same_rows`, `same_path` and `same_prefix` hold connection ids by tenant: only these tell whether it is so."""
 
     alike_in: str  # the settings in which those of `same_rows` do not differ, in words
     same_rows: dict[str, str] = field(default_factory=dict)
     same_path: dict[str, str] = field(default_factory=dict)
+    same_prefix: dict[str, str] = field(default_factory=dict)  # or one above or below ours
     same_mailbox: dict[str, str] = field(default_factory=dict)  # the address, by tenant
     respelled: set[str] = field(default_factory=set)  # whose `value` is ours only as a number or a UUID
 
@@ -54,6 +57,8 @@ class Neighbourhood:
         for entry in self._by_tenant.values():
             for trait in (*_row_traits(entry).values(), ("path", _path(entry)), *_mail_traits(entry)):
                 self._filed[trait].append(entry)
+            for depth, prefix in enumerate(_prefixes(entry)):
+                self._filed["below" if depth else "at", prefix].append(entry)
 
     def neighbours(self, tenant: str) -> Neighbours:
         own = self._by_tenant[tenant]
@@ -64,6 +69,11 @@ class Neighbourhood:
         found.respelled = {tenant for tenant in found.same_rows if self._by_tenant[tenant].value != own.value} - surely
         for other in self._sharing(own, ("path", _path(own))) if _path(own) else ():
             found.same_path[other.tenant] = other.sftp_conn_id or ""
+        prefixes = _prefixes(own)
+        for overlap in [("at", prefix) for prefix in prefixes] + [("below", prefix) for prefix in prefixes[:1]]:
+            found.same_prefix |= {
+                other.tenant: other.destination_conn_id or "" for other in self._sharing(own, overlap)
+            }
         for trait in _mail_traits(own):
             found.same_mailbox |= {other.tenant: trait[1] for other in self._sharing(own, trait)}
         return found
@@ -98,6 +108,15 @@ def _as_read(value: str) -> str:
     if uuid := _UUID.fullmatch(value.strip()):
         return uuid[1].replace("-", "").lower()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(value.strip())) else value
+
+
+def _prefixes(entry: Entry) -> list[str]:
+    """Its own, then each one above it up to the bucket. The right to read a prefix covers all below it."""
+    if not (entry.destination and entry.destination_conn_id):
+        return []
+    scheme, _, path = entry.destination.casefold().partition("://")
+    parts = path.split("/")
+    return [f"{scheme}://{'/'.join(parts[:depth])}" for depth in range(len(parts), 0, -1)]
 
 
 def _path(entry: Entry) -> str | None:

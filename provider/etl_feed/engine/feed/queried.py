@@ -73,6 +73,7 @@ def _read(row: Row) -> tuple[Tenant, list[Problem]]:
     label = _label(values.get("id")) if "id" in spoilt else sound.id
     # What it would inherit in their place could be another tenant's.
     nowhere: Row = {"id": label, "value": f"({label})", "sftp_conn_id": None, "remote_dir": None, "email": []}
+    nowhere = {**nowhere, "destination": None, "destination_conn_id": None}
     return sound.model_copy(update={name: nowhere[name] for name in nowhere if name in spoilt}), problems
 
 

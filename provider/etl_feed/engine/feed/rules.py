@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from etl_feed.engine.feed.buckets import url_problems
 from etl_feed.engine.feed.names import MAX_FILE_NAME_BYTES, longest_file_name
 from etl_feed.engine.feed.problems import Problem
 from etl_feed.engine.feed.settings import Settings
@@ -38,6 +39,7 @@ def conflicts(settings: Settings, feed: str, tenant: str) -> Iterator[Problem]:
             yield Problem((required,), "is required, at the top or on every tenant")
     yield from _date_problems(settings)
     yield from _destination_problems(settings)
+    yield from url_problems(settings.destination, feed, tenant) if settings.destination else ()
     if settings.sql_end_delimiter and (why := delimiter_problem(settings.db_type, settings.sql_end_delimiter)):
         yield Problem(("sql_end_delimiter",), f"does not suit `db_type`: {why}")
     if settings.csv_delimiter in settings.csv_null:
@@ -55,6 +57,10 @@ def without_effect(settings: Settings) -> dict[str, str]:
     unread: dict[str, str] = {}
     if not settings.sftp_conn_id and not settings.local_only:
         unread["remote_dir"] = "without `sftp_conn_id`; add that, or remove this"
+    if settings.destination:
+        unread["upload"] = "with a `destination`, where a file shows only once it is whole; remove it"
+    elif not settings.local_only:
+        unread["destination_conn_id"] = "without `destination`; add that, or remove this"
     if settings.job:
         unread |= dict.fromkeys(_EXPORT_SETTINGS, "on a `job`, which writes the file itself; remove it")
     elif settings.format != "csv":
@@ -76,15 +82,20 @@ def _date_problems(settings: Settings) -> Iterator[Problem]:
 
 
 def _destination_problems(settings: Settings) -> Iterator[Problem]:
-    sent = settings.sftp_conn_id or settings.email_file
+    sent = [name for name in ("sftp_conn_id", "destination", "email_file") if getattr(settings, name)]
     if settings.local_only and sent:
-        other = "sftp_conn_id" if settings.sftp_conn_id else "email_file"
+        other = sent[0]
         yield Problem(("local_only",), f"contradicts `{other}`; set `local_only: false`, or remove `{other}`")
     elif not settings.local_only and not sent:
         yield Problem(
             (),
-            "needs a destination: `sftp_conn_id` with `remote_dir`, `email_file` with `email`, or `local_only: true`",
+            "needs a destination: `sftp_conn_id` with `remote_dir`, `destination` with `destination_conn_id`, "
+            "`email_file` with `email`, or `local_only: true`",
         )
+    elif settings.sftp_conn_id and settings.destination:
+        yield Problem(("destination",), "contradicts `sftp_conn_id`; keep one, or add a tenant with `same_customer_as`")
+    elif settings.destination and not settings.destination_conn_id:
+        yield Problem(("destination",), "needs `destination_conn_id`, the Airflow connection to its store")
     elif settings.sftp_conn_id and not settings.remote_dir:
         yield Problem(("sftp_conn_id",), "needs `remote_dir`; use '.' for the login's own folder")
     if settings.email_file and not settings.email:

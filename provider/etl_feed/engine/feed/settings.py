@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError
 
 from etl_feed.engine.feed.base import Model
+from etl_feed.engine.feed.buckets import BucketPattern
 from etl_feed.engine.feed.names import Address, ConnectionId, FileName, Folder, PublicKey
 from etl_feed.engine.feed.plans import SchemaPattern
 from etl_feed.engine.feed.problems import Problem, quoted
@@ -174,11 +175,18 @@ class Settings(Model):
         "and the manifest tells the tenant that the file is whole.",
     )
     sftp_timeout: Duration = Field(
-        default=timedelta(minutes=2), description="How long the SFTP server may stay silent."
+        default=timedelta(minutes=2), description="How long the SFTP server, or the bucket, may stay silent."
     )
+    destination: BucketPattern | None = Field(
+        default=None,
+        description="In place of SFTP: `s3://`, `gs://` or `abfs://`, a bucket and a prefix. "
+        "It may hold `{feed}` and `{tenant}`.",
+    )
+    destination_conn_id: ConnectionId | None = Field(default=None, description="The connection to that bucket's store.")
     local_only: bool = Field(default=False, description="Leave the file in `export_location`, and send it nowhere.")
     shared_destination: bool = Field(
-        default=False, description="Allow the same folder or mailbox as other tenants that say so, such as your own."
+        default=False,
+        description="Allow the same folder, prefix or mailbox as other tenants that say so, such as your own.",
     )
     email: CommaSeparated[Address] = Field(default=[], description="The tenant's addresses, which get each run's log.")
     email_file: bool = Field(default=False, description="Mail the file to `email` too.")

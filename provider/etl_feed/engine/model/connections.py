@@ -8,6 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Protocol
 
+from etl_feed.engine.model.buckets import ObjectStore
 from etl_feed.engine.model.cancellation import Cancellation
 
 
@@ -97,6 +98,8 @@ class Connections(Protocol):
         """libpq keywords."""
 
     def server(self, conn_id: str) -> Server: ...
+
+    def store(self, conn_id: str, scheme: str) -> ObjectStore: ...
 
     def mailer(self, conn_id: str) -> Mailer: ...
 

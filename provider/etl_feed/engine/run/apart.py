@@ -1,9 +1,10 @@
-"""Refusing a tenant that has another customer's rows, folder or mailbox."""
+"""Refusing a tenant that has another customer's rows, folder, prefix or mailbox."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.addresses import recent_addresses, store_addresses
+from etl_feed.engine.model.buckets import BucketUrl
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.places import database_url
 from etl_feed.engine.run.work import Access
@@ -23,6 +24,9 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
     def login(conn_id: str) -> str:
         return access.connections.server(conn_id).login.casefold()
 
+    def store(conn_id: str) -> str:
+        return access.connections.store(conn_id, BucketUrl.parse(feed.destination or "").scheme).service
+
     twins = _on_same_address(ledger, feed.feed, feed.source_conn_id, neighbours.same_rows, source)
     if neighbours.respelled.intersection(twins) and _compares_text(access):
         twins = [tenant for tenant in twins if tenant not in neighbours.respelled]
@@ -33,7 +37,9 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
             code="same_rows",
         )
     sharing = _on_same_address(ledger, feed.feed, feed.sftp_conn_id or "", neighbours.same_path, login)
+    in_bucket = _on_same_address(ledger, feed.feed, feed.destination_conn_id or "", neighbours.same_prefix, store)
     for others, place, setting in (
+        (in_bucket, f"{feed.destination}, or a prefix above or below it,", "`destination`"),
         (sharing, f"the folder {feed.remote_dir} of one login", "`sftp_conn_id` or `remote_dir`"),
         (neighbours.same_mailbox, f"the mailbox {_some(neighbours.same_mailbox.values())}", "`email`"),
     ):

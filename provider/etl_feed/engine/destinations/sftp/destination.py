@@ -45,7 +45,7 @@ class SftpDestination(Destination):
         return {name: size for name, (presence, size) in found.items() if presence == Presence.PRESENT}
 
     def clear_up(self, attempt: Attempt) -> None:
-        if not (temporaries := attempt.temporaries()):
+        if not (temporaries := [(name, is_old) for name, is_old in attempt.temporaries() if "/" not in name]):
             return
         with self._open() as folder:
             for name, is_old in temporaries:
