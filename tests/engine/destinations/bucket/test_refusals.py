@@ -43,7 +43,8 @@ def test_a_wrong_key(rig, inbox):
 def test_a_wrong_bucket(rig, inbox):
     inbox.log_in("writer")  # SeaweedFS would make the bucket for its owner
     rig.configure(destination=f"{inbox.server.scheme}://no-such-bucket/in")
-    assert "There is no bucket no-such-bucket" in str(refusal(rig, inbox))
+    words = {"s3": "Check the bucket's name", "abfs": "There is no bucket no-such-bucket"}  # SeaweedFS only denies
+    assert words[inbox.server.scheme] in str(refusal(rig, inbox))
 
 
 def test_a_login_that_may_not_write(rig, inbox):

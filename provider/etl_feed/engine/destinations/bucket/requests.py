@@ -76,8 +76,8 @@ class Requests:
             Trouble.BROKEN: f"Cannot reach {url} ({word}). If this lasts, check the network, "
             f"and the endpoint of {connection}.",
             Trouble.BAD_LOGIN: f"{url} does not accept the login ({word}). Correct or renew the keys of {connection}.",
-            Trouble.DENIED: f"The login may not write to {url} ({word}). Check the keys of {connection}, "
-            "and ask the bucket's owner for the right to create objects under that prefix.",
+            Trouble.DENIED: f"The login may not write to {url} ({word}). Check the bucket's name and the keys of "
+            f"{connection}, and ask the bucket's owner for the right to create objects under that prefix.",
             Trouble.NOT_FOUND: f"There is no bucket {url.bucket} ({word}). Correct `destination`, "
             f"or the endpoint or account of {connection}.",
         }.get(trouble, f"{url} refused a request ({word}). Check {connection}, and ask the bucket's owner.")
