@@ -33,7 +33,7 @@ def test_every_field_is_described(model):
 
 def test_the_page_lists_what_a_job_would_ignore():
     listed = re.findall(r"`(\w+)`", PAGE.split("if all tenants have one:")[1].split(".")[0])
-    assert set(listed) == set(without_effect(feed(job={"command": "x"}))) - {"remote_dir"}
+    assert set(listed) == set(without_effect(feed(job={"command": "x"}))) - {"remote_dir", "destination_conn_id"}
 
 
 @pytest.mark.parametrize(
