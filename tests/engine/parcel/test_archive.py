@@ -1,4 +1,5 @@
 import hashlib
+import struct
 import subprocess
 import zipfile
 
@@ -38,8 +39,16 @@ def test_members_come_back_and_a_small_zip_needs_no_zip64(tmp_path):
     assert stored.path.stat().st_mode & 0o007 == 0
 
 
+def has_zip64_sign(path, member):
+    """In the member's own header. Readers that do not guess take the width of the sizes after its data from this."""
+    with path.open("rb") as file:
+        file.seek(member.header_offset)
+        version, sizes, name_length = struct.unpack("<4xH12x8sH2x", file.read(30))
+        return (version, sizes, file.read(name_length + 4)[-4:]) == (45, b"\xff" * 8, struct.pack("<2H", 1, 16))
+
+
 def streamed_sizes(path):
-    """As a reader finds them that keeps to the format's letter, and never sees the directory at the archive's end."""
+    """As a reader finds them that never sees the directory at the archive's end."""
     from stream_unzip import stream_unzip
 
     with path.open("rb") as file:
@@ -57,6 +66,8 @@ def test_unzip_and_a_streaming_reader_open_a_member_past_4_gib(tmp_path):
     with zipfile.ZipFile(stored.path) as archive:
         assert archive.getinfo("default.sql").file_size == 4100 * 2**20
         assert archive.read("small.csv") == b"after"
+        signs = [has_zip64_sign(stored.path, member) for member in archive.infolist()]
+    assert signs == [False, True, False]
     assert (
         "No errors detected"
         in subprocess.run([tools.program("unzip", "unzip"), "-t", stored.path], capture_output=True, text=True).stdout

@@ -9,7 +9,7 @@ from etl_feed.engine.model.errors import PermanentError
 from sandbox.processes import free_port
 from sandbox.proxy import Proxy
 
-TIMEOUTS = "SELECT name FROM pg_settings WHERE name ~ '^(statement|transaction|idle.*)_timeout$'"
+TIMEOUTS = "SELECT name FROM pg_settings WHERE name ~ '^(statement|transaction|idle.*session)_timeout$'"
 MANY_ROWS_THEN = "COPY (SELECT n, CASE WHEN n = 5000 THEN {} END FROM generate_series(1, 9000) n) TO STDOUT"
 
 
