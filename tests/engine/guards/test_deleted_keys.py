@@ -135,3 +135,31 @@ def test_so_it_does_in_a_feed_that_is_not_incremental(rig):
     rig.run()
     rig.acme["value"] = 2
     assert "--accept" in rig.fail().message
+
+
+@pytest.mark.parametrize("second_trial", ["dated", "ignoring deletes"])
+def test_keys_of_a_wrong_filter_stay_behind_if_its_correction_deleted_nothing(rig, second_trial):
+    change_table(rig, shared=True)
+    try_locally(rig, value=1)
+    rig.configure({"name": "person"}, tenants=[{"id": "acme", "value": 1, "local_only": True}])
+    if second_trial == "dated":
+        rig.run(start_date="2020-01-01")
+    else:
+        change_table(rig, deletes="ignore")
+        rig.run()
+    rig.configure("person", tenants=[rig.acme])
+    rig.pipeline().rewind(None)
+    rig.run()
+    assert_only_its_own(rig)
+
+
+def test_but_own_deletes_follow_the_tenant_once_a_corrected_filter_has_been_applied(rig):
+    change_table(rig, shared=True)
+    rig.run()
+    change_table(rig, shared=False)
+    rig.run()
+    rig.collect()
+    move(rig)
+    rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
+    assert rig.run() == {"person": 0}
+    rig.assert_equal("person", where="tenant_id = 1")

@@ -101,6 +101,7 @@ class Head(BaseModel):
     scope: str = ""  # ... the condition for them ...
     next_xid: int = 0  # ... the source's next transaction id ...
     doubts_seen: int = 0  # ... and the newest doubt that it settled
+    swept_in: int = 0  # the last sequence that left no key held which the snapshot lacked
     replaced_in: int | None = None  # the last sequence that emptied the table first
     must_replace: bool = False
     is_overtaken: bool = False  # an external job's file has gone since

@@ -20,6 +20,7 @@ class Reach:
     arrived_at: int = 1  # the sequence from which on deliveries have gone to today's destination
     held_from: int = 1  # a key that was last sent in an earlier sequence must be forgotten, not deleted
     deleted_from: int = 1  # a delete that went in an earlier sequence must not be repeated
+    corrected_in: int = 1  # keys from before it may be a wrong filter's, until a run has deleted all that left
     is_new: bool = False  # no delivery has gone there yet with today's value
 
 
@@ -54,12 +55,14 @@ def _reach(legs: Sequence[Leg], upcoming: int, today: Contents, target: str | No
     strangers = [position for position in elsewhere if not has_same_value(legs[position])]
     if elsewhere[-1] in strangers or not has_same_value(left) or any(foreign_rows(left.contents, on_arrival)):
         held_from = arrived_at
-    else:  # rows of a filter that was corrected before the move were deleted there, and live on only as deletes
+    else:
         held_from = legs[strangers[-1] + 1].first_sequence if strangers else 1
-    has_foreign_deletes = strangers or any(any(foreign_rows(legs[each].contents, on_arrival)) for each in elsewhere)
+    foreign = [position for position in elsewhere if any(foreign_rows(legs[position].contents, on_arrival))]
+    corrected_in = next((leg.first_sequence for leg in legs[foreign[-1] + 1 :]), upcoming) if foreign else 1
     return Reach(
         arrived_at=arrived_at,
         held_from=held_from,
-        deleted_from=arrived_at if has_foreign_deletes else 1,
+        deleted_from=arrived_at if strangers or foreign else 1,
+        corrected_in=corrected_in,
         is_new=not (here and has_same_value(here[-1])),
     )

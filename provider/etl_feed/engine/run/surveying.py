@@ -35,7 +35,7 @@ def survey_for(
 
     def limits(target: str) -> Limits:
         reach = reach_of(target)
-        return Limits(reach.held_from, reach.deleted_from, expired)
+        return Limits(reach.held_from, reach.deleted_from, expired, reach.corrected_in)
 
     return Survey(
         task=Task(feed, scope, window.start, end, sequence, scratch, keeping),

@@ -6,7 +6,7 @@ old ones when its file is delivered.
 
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,12 @@ class Limits:
     held_from: int = 1  # rows that were sent earlier went elsewhere
     deleted_from: int = 1  # and so did deletes
     expired: int | None = None  # up to this one, deletes are too old for a rewind to repeat
+    corrected_in: int = 1  # rows that were sent earlier may have gone elsewhere under a wrong filter
+
+    def for_table(self, head: Head) -> "Limits":
+        """A wrong filter's keys are still held, unless a run has deleted them since."""
+        is_tainted = head.key and head.swept_in < self.corrected_in
+        return replace(self, held_from=max(self.held_from, self.corrected_in)) if is_tainted else self
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ class Survey:
         if head.is_overtaken:
             head = _after_a_job(head, plan)
         read = partial(stored.read, plan.name)
-        return Record(head, doubts, bounds, stored.sizes[plan.name], read, is_outdated=doubts_all)
+        return Record(head, doubts, bounds.for_table(head), stored.sizes[plan.name], read, is_outdated=doubts_all)
 
     def _comparer(
         self, reader: TableReader, found: Record, past: Past | None, open_rejects: Sequence[Reject], is_linked: bool

@@ -318,6 +318,8 @@ class Difference:
             new |= {"next_xid": reader.snapshot.position.next_xid}
             if task.may_delete:
                 new["doubts_seen"] = max((doubt.id for doubt in record.doubts), default=0)
+        if self.look.is_complete and self.changes.rules.deletes and not self.changes.count["waiting"]:
+            new["swept_in"] = task.sequence
         if self.changes.rules.replaces:
             new |= {"replaced_in": task.sequence, "must_replace": False, "knows_all": True}
         return record.head.model_copy(update=new if self.plan.target.key else new | keyless.form_of(reader))
