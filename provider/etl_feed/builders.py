@@ -8,8 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, Context, CronDataIntervalTimetable, TaskGroup
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, TaskGroup
 
 from etl_feed.engine.feed import Feed
 from etl_feed.engine.model.errors import FeedError
@@ -26,6 +25,7 @@ from etl_feed.operators import (
     EtlZipOperator,
 )
 from etl_feed.operators.base import FeedOrPath, LoadedFeed
+from etl_feed.operators.broken_feed import BrokenFeedOperator
 from etl_feed.operators.mapped import EtlAnnounceOperator, EtlShardOperator, EtlShardsOperator
 from etl_feed.sensors import EtlDoneSensor
 
@@ -156,15 +156,6 @@ def _feed_files(folder: Path) -> list[Path]:
     return [file for file in files if file.suffix.lower() in (".yaml", ".yml") and not file.name.startswith(".")]
 
 
-class _BrokenFeedOperator(BaseOperator):
-    def __init__(self, *, problems: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.problems = problems
-
-    def execute(self, context: Context) -> None:
-        raise AirflowFailException(self.problems)
-
-
 def _broken_feed_dag(file: Path, problems: str) -> DAG:
     """It starts by itself, so that it shows among the failed DAGs until the file is mended."""
     name = re.sub(r"\.\.+|[^\w.-]", lambda odd: f"-{os.fsencode(odd[0]).hex()}-", file.name)
@@ -177,5 +168,5 @@ def _broken_feed_dag(file: Path, problems: str) -> DAG:
         is_paused_upon_creation=False,
         tags=["broken feed"],
     ) as dag:
-        _BrokenFeedOperator(task_id="read_feed_file", problems=problems)
+        BrokenFeedOperator(task_id="read_feed_file", file=file, problems=problems)
     return dag

@@ -5,7 +5,11 @@ from datetime import UTC, datetime
 import pytest
 from airflow.sdk import DAG
 
-from etl_feed import feed_task_group
+from etl_feed import feed_dag, feed_task_group
+from etl_feed.engine.ledger import deliveries
+from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.engine.run.pipeline import Pipeline
+from tests.operators.mapping import Customers
 from tests.operators.tasks import DagRun, add_globex, dag_of, feed_of
 
 ACME = {"tenants": "acme"}
@@ -42,9 +46,6 @@ def test_a_resend_sends_the_same_bytes_and_nothing_new_and_only_once(rig, layout
 
 
 def test_the_retry_of_a_resend_that_was_cut_short_sends_only_what_is_left(rig, monkeypatch):
-    from etl_feed.engine.ledger import deliveries
-    from etl_feed.engine.model.errors import EtlFeedError
-
     dag = dag_of(rig, layout="compact")
     rig.run()
     rig.run()
@@ -164,3 +165,51 @@ def test_among_several_feeds_a_repair_must_name_its_own(rig):
     assert "only_feed" in str(unclear.errors["payroll.acme"])
     DagRun(dag, conf={**unclear.conf, "only_feed": "payroll"}).run()
     assert [manifest["feed"] for manifest in rig.manifests()] == ["payroll"]
+
+
+def test_a_rewind_can_replace_one_table_and_leave_the_others(rig):
+    rig.source.execute("CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1)")
+    feed_of(rig, layout="compact")
+    rig.configure(*rig.settings["tables"], "other")
+    rig.run()
+    rig.collect()
+    rig.receiver.execute("DELETE FROM item WHERE id = 1; INSERT INTO item VALUES (9)")
+    conf = {**ACME, "rewind_to": "all", "rewind_tables": "item", "replace": True}
+    assert DagRun(feed_dag(rig.feed_file()), conf=conf).run() == "success"
+    assert rows_sent(rig) == [{"item": 2}]
+    rig.assert_equal("item", "other")
+
+
+@pytest.mark.parametrize("repair", [{"resend_from": 1}, {"rewind_to": "all"}])
+def test_a_tenant_from_a_query_is_repaired_alone_and_once(rig, database, repair):
+    customers = Customers(rig, "acme", "globex")
+    assert customers.dag_run("first").run() == "success"
+    for path in customers.inboxes["acme"].iterdir():
+        path.unlink()
+    run = customers.dag_run(conf={**ACME, **repair})
+    assert (run.run(), customers.files()) == ("success", {"acme": 1, "globex": 1})
+    customers.assert_equal("acme", database())
+
+    for path in customers.inboxes["acme"].iterdir():
+        path.unlink()
+    run.clear()
+    assert run.run() == "success"
+    assert not any(table["rows"] for each in rig.manifests(customers.inboxes["acme"]) for table in each["tables"])
+
+
+def test_a_shard_that_dies_right_after_its_rewind_still_owes_the_file(rig, database, monkeypatch):
+    customers = Customers(rig, "acme")
+    customers.dag_run("first").run()
+    for path in customers.inboxes["acme"].iterdir():
+        path.unlink()
+    run, rewind = customers.dag_run(conf={**ACME, "rewind_to": "all"}), Pipeline.rewind
+
+    def rewind_and_die(*arguments, **options):
+        rewind(*arguments, **options)
+        raise EtlFeedError("The ledger is gone.")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Pipeline, "rewind", rewind_and_die)
+        assert run.run("tenants", "send_0") == "up_for_retry"
+    assert run.run("send_0", "roll_up") == "success"
+    customers.assert_equal("acme", database())

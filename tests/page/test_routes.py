@@ -2,10 +2,12 @@
 
 import hashlib
 import html
+import json
 import re
 import shlex
 import sys
 from contextlib import closing, contextmanager
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -33,7 +35,7 @@ def text(markup):
 def rows(response, table):
     """The text of each cell in the body of a table."""
     assert response.status_code == 200, response.text
-    body = re.search(rf'<table id="{table}">.*?<tbody>(.*?)</tbody>', response.text, re.DOTALL)
+    body = re.search(rf'<table id="{table}".*?<tbody>(.*?)</tbody>', response.text, re.DOTALL)
     lines = re.findall(r"<tr.*?</tr>", body[1] if body else "", re.DOTALL)
     return [[text(cell) for cell in re.findall(r"<t[dh]\b.*?</t[dh]>", line, re.DOTALL)] for line in lines]
 
@@ -43,7 +45,18 @@ def tenants(site, user="admin", **filters):
 
 
 def commands(response):
-    return [shlex.split(html.unescape(found)) for found in re.findall("gone:</span><code>(.*?)<", response.text)]
+    return [shlex.split(html.unescape(found)) for found in re.findall('"command"><code>(.*?)<', response.text)]
+
+
+def buttons(response):
+    """Each one's label, and the overrides in its address."""
+    found = re.findall(r'<a class="button[^"]*" href="./repair\?(.*?)">(.*?)<', response.text)
+    asked = [(label, dict(parse_qsl(html.unescape(query)))) for query, label in found]
+    return [(label, {key: query[key] for key in query.keys() - {"feed", "tenant", "dag"}}) for label, query in asked]
+
+
+def calls(response):
+    return json.loads(html.unescape(re.search('data-calls="(.*?)"', response.text)[1]))
 
 
 def run_page(site, tenant, position=-1):
@@ -67,8 +80,8 @@ def test_problems_come_first_and_a_feed_without_a_dag_stays_hidden(site):
         "LATE umbrella expenses",
         "LATE acme travel",
         "RUNNING hooli expenses",
+        "NEW summarise consumer",
         "OK acme expenses",
-        "OK summarise consumer",
         "OK acme payroll",
     ]
     assert "4 of 8 tenants need attention" in text(site.get("").text)
@@ -111,9 +124,15 @@ def test_the_command_suits_the_feed_and_the_state_of_its_dag(site):
     dags = site.airflow.metadata
     with changed(dags, "UPDATE dag SET is_paused = true", "UPDATE dag SET is_paused = false"):
         assert commands(site.get("", **late)) == [["airflow", "dags", "unpause", "expenses"]]
+        assert buttons(site.get("", **late)) == [("Unpause…", {"action": "unpause"})]
+        confirm = site.get("repair", feed="expenses", tenant="umbrella", action="unpause")
+        assert calls(confirm) == [
+            {"method": "PATCH", "address": "../api/v2/dags/expenses", "body": {"is_paused": False}}
+        ]
     with changed(dags, "UPDATE dag SET is_stale = true", "UPDATE dag SET is_stale = false"):
         assert commands(site.get("", **late)) == [["airflow", "etl-feed", "check", file]]
         assert "DAG no longer parsed" in site.get("", **late).text
+        assert (tenants(site, feed="payroll"), buttons(site.get(""))) == (["ERROR acme payroll"], [])
 
 
 def test_a_feed_file_that_cannot_be_read_is_a_problem_for_those_who_may_see_it(site):
@@ -152,6 +171,78 @@ def test_a_good_run_shows_its_steps_tables_rejects_and_file(site):
     assert checksum == hashlib.sha256(delivered.read_bytes()).hexdigest()
     assert f"the beginning → {site.rig.watermark():%Y-%m-%d}" in text(page.text)
     assert commands(page) == []
+    assert re.search(rf"Destination sftp://\S+{site.inbox('acme')} ", text(page.text))
+
+
+def test_a_tenants_page_says_what_it_has_and_lacks_and_leads_to_its_rejects(site):
+    acme = {"feed": "expenses", "tenant": "acme"}
+    page = site.get("tenant", **acme)
+    site.rig.receiver.psql("-f", site.rig.delivered(site.inbox("acme"))[0])
+    loaded = [[name, f"{len(site.rig.receiver.query(f'TABLE {name}')):,}"] for name in ("currency", "expense")]
+    assert rows(page, "holdings") == loaded
+    assert re.search(rf"sequence 1, to sftp://\S+{site.inbox('acme')} ", text(page.text))
+    assert "1 row of expense held back" in text(page.text)
+    assert buttons(page) == [("Rewind…", {"rewind_to": "all"}), ("Resend from here…", {"resend_from": "1"})]
+    assert 'href="./rejects?feed=expenses&amp;tenant=acme' in site.get("").text
+    assert [row[:3] for row in rows(site.get("rejects", **acme), "rejects")] == [["expense", MARKUP, "cents"]]
+    assert rows(site.get("rejects", feed="expenses", tenant="globex"), "rejects") == []
+
+
+def test_the_headline_is_not_all_clear_with_an_open_reject_or_a_tenant_that_never_ran(site):
+    assert "<h1>1 of 1 tenant has never run" in site.get("", feed="consumer").text
+    moved = (
+        "UPDATE etl_feed.reject SET stream_id = (SELECT id FROM etl_feed.stream WHERE (feed, tenant) = ('{}', 'acme'))"
+    )
+    with changed(site.rig.ledger, moved.format("payroll"), moved.format("expenses")):
+        assert "<h1>1 of 1 tenant has open rejects" in site.get("", feed="payroll").text
+
+
+def test_the_page_of_a_resend_lists_its_files(site):
+    [delivered] = site.inbox("acme").glob("*.zip")
+    site.rig.pipeline().resend(1)
+    page = run_page(site, "acme")
+    site.rig.ledger.execute("DELETE FROM etl_feed.run WHERE purpose = 'resend'")
+    assert delivered.name in rows(page, "files")[0][0]
+    assert "Destination sftp://" in text(page.text)
+
+
+@pytest.mark.parametrize(
+    ("remedy", "label", "conf"),
+    [
+        ("run", "Run again…", {"zip": False, "to_file": "a&b.sql"}),
+        ("accept", "Accept and run…", {"zip": False, "to_file": "a&b.sql", "accept": True}),
+        ("rewind", "Rewind…", {"rewind_to": "all"}),
+    ],
+)
+def test_a_failure_offers_its_repair_to_those_who_may_trigger_the_dag(site, remedy, label, conf):
+    change = (
+        f"UPDATE etl_feed.run SET remedy = {{}}, options = '{{}}' WHERE id = {site.run_ids('expenses', 'globex')[-1]}"
+    )
+    stored = f"'{json.dumps({'action': remedy})}'", json.dumps({"zip": False, "to_file": "a&b.sql"})
+    globex = {"feed": "expenses", "tenant": "globex"}
+    with changed(site.rig.ledger, change.format(*stored), change.format("NULL", "{}")):
+        [(shown, asked)] = buttons(site.get("", search="globex"))
+        assert buttons(site.get("", "only_expenses")) == buttons(site.get("tenant", "only_expenses", **globex)) == []
+    [call] = calls(site.get("repair", **globex, **asked, tenants="acme", force_restart="yes"))
+    assert (shown, call["body"]["conf"]) == (label, {"tenants": ["globex"], **conf})
+    refused = site.get("repair", "only_expenses", **globex, **asked)
+    assert (refused.status_code, "needs the right to trigger" in refused.text) == (403, True)
+
+
+def test_a_run_that_never_reached_the_ledger_is_red_until_a_later_one_has_ended_well(site):
+    ledger, site.airflow.env["AIRFLOW_CONN_LEDGER"] = site.airflow.env["AIRFLOW_CONN_LEDGER"], "{"
+    site.airflow.cli("dags", "test", "payroll", "--conf", '{"zip": false}', check=False)
+    site.airflow.env["AIRFLOW_CONN_LEDGER"] = ledger
+    page = site.get("", feed="payroll")
+    [row] = rows(page, "tenants")
+    assert (row[0], "before it could tell the ledger" in row[2]) == ("ERROR", True)
+    assert (buttons(page), "../dags/payroll/runs/manual" in page.text) == ([("Run again…", {"zip": "False"})], True)
+
+    [first] = site.run_ids("payroll", "acme")
+    site.airflow.cli(*commands(page)[0][1:])
+    assert tenants(site, feed="payroll") == ["OK acme payroll"]
+    site.airflow.metadata.execute("DELETE FROM dag_run")
+    site.rig.ledger.execute(f"DELETE FROM etl_feed.run WHERE id > {first} AND options <> '{{}}'")
 
 
 def test_a_failed_run_gives_its_command_until_the_tenant_has_caught_up(site):
@@ -211,6 +302,7 @@ def test_a_job_without_a_feed_has_its_page(site):
     "path",
     [
         *("", "tenant?feed=expenses&tenant=acme", "run?feed=expenses&tenant=acme&id=5", "run?id=x"),
+        *("rejects?feed=expenses&tenant=acme", "repair?feed=expenses&tenant=acme"),
         *("static/page.js", "static/page.css", "static/icon.svg", "docs", "redoc", "openapi.json", "no/such/page"),
     ],
 )
@@ -235,7 +327,7 @@ def test_a_user_sees_only_the_feeds_of_dags_they_may_read(site):
 
 
 def test_a_dag_that_only_waits_for_a_feed_gives_no_access_to_it(site):
-    assert tenants(site, "only_consumer") == ["OK summarise consumer"]
+    assert tenants(site, "only_consumer") == ["NEW summarise consumer"]
     assert site.get("tenant", "only_consumer", feed="expenses", tenant="acme", dag="consumer").status_code == 404
 
 

@@ -10,18 +10,25 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
-from etl_feed.engine.commands.status import assess
+from etl_feed.engine.commands.status import State
+from etl_feed.engine.database import Database
+from etl_feed.engine.ledger.holdings import holdings_of, open_rejects
 from etl_feed.engine.ledger.summaries import summarise
 from etl_feed.engine.model.errors import EtlFeedError
+from etl_feed.page.dag_runs import failed_runs
 from etl_feed.page.discovery import broken_feeds, watched_by
 from etl_feed.page.ledgers import reading
+from etl_feed.page.omissions import conditions_of
 from etl_feed.page.overview import survey
 from etl_feed.page.rendering import render
+from etl_feed.page.repair_plan import ASKABLE, Plan, plan_repair
+from etl_feed.page.rights import Rights
 from etl_feed.page.run_details import find_run, read_details
 from etl_feed.page.tenants import Condition, Watched
 
 TENANTS_A_PAGE = 250
 RUNS_A_PAGE = 50
+REJECTS_A_PAGE = 100
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -48,7 +55,12 @@ def _readable_tenant(user: GetUserDep, feed: Text, tenant: Text, dag: Text = "")
     return next(one for one in found if one.ledger == ledger)
 
 
+def _rights(user: GetUserDep) -> Rights:
+    return Rights(user)
+
+
 Tenant = Annotated[Watched, Depends(_readable_tenant)]
+UsersRights = Annotated[Rights, Depends(_rights)]
 
 
 @app.get("/")
@@ -57,16 +69,18 @@ def show_overview(
     user: GetUserDep,
     feed: Text = "",
     search: Text = "",
-    state: Literal["", "ERROR", "HANGS", "LATE", "RUNNING", "OK", "PAUSED", "LEFT"] = "",
+    state: State | Literal[""] = "",
     page: PageNumber = 1,
 ) -> Response:
     watched = watched_by(user)
-    overview = survey(one for one in watched if feed in ("", one.expected.feed))
+    chosen = [one for one in watched if feed in ("", one.expected.feed)]
+    overview = survey(chosen, failed_runs({one.dag_id for one in chosen}))
     matching = [one for one in overview.conditions if state in ("", one.health.state) and one.mentions(search)]
     return _page(
         request,
         "overview",
         overview=overview,
+        rights=Rights(user),
         broken=broken_feeds(user),
         shown=matching[(page - 1) * TENANTS_A_PAGE : page * TENANTS_A_PAGE],
         page=page,
@@ -77,14 +91,52 @@ def show_overview(
 
 
 @app.get("/tenant")
-def show_tenant(request: Request, watched: Tenant, page: PageNumber = 1) -> Response:
-    return _tenant_page(request, watched, page)
+def show_tenant(request: Request, watched: Tenant, rights: UsersRights, page: PageNumber = 1) -> Response:
+    return _tenant_page(request, watched, rights, page)
+
+
+@app.get("/rejects")
+def show_rejects(request: Request, watched: Tenant, page: PageNumber = 1) -> Response:
+    names, skip = (watched.expected.feed, watched.expected.tenant), (page - 1) * REJECTS_A_PAGE
+    with reading(*watched.ledger) as ledger:
+        found = open_rejects(ledger, *names, skip, REJECTS_A_PAGE + 1)
+    more = len(found) > REJECTS_A_PAGE
+    return _page(request, "rejects", watched=watched, rejects=found[:REJECTS_A_PAGE], page=page, more=more)
+
+
+@app.get("/repair")
+def offer_repair(
+    request: Request, watched: Tenant, rights: UsersRights, action: Literal["", "rewind", "unpause"] = ""
+) -> Response:
+    """Says what the overrides in the address would send, and asks. It starts nothing itself."""
+    if not (rights.may_unpause(watched) if action == "unpause" else rights.may_trigger(watched)):
+        what = "unpause" if action == "unpause" else "trigger and unpause" if watched.paused else "trigger"
+        return _message(request, HTTPStatus.FORBIDDEN, f"This needs the right to {what} the DAG {watched.dag_id}.")
+    if action == "unpause":
+        return _page(request, "repair", plan=Plan(watched, f"Unpause {watched.dag_id}"), asked={})
+    query = request.query_params
+    asked = {name: query.getlist(name) if name == "rewind_tables" else query[name] for name in ASKABLE & {*query}}
+    if action == "rewind":
+        asked.setdefault("rewind_to", "")
+    with reading(*watched.ledger) as ledger:
+        health = _condition(ledger, watched).health
+        holdings = holdings_of(ledger, health.feed, health.tenant)
+    return _page(
+        request,
+        "repair",
+        plan=plan_repair(watched, dict(sorted(asked.items())), health.last_sequence),
+        asked=asked,
+        holdings=holdings,
+        last_sequence=health.last_sequence,
+        stop=next((run.message for run in health.recent if run.remedy.action == "accept"), None),
+    )
 
 
 @app.get("/run")
 def show_run(
     request: Request,
     watched: Tenant,
+    rights: UsersRights,
     run_id: Annotated[int | None, Query(alias="id")] = None,
     dag: Text = "",
     dag_run: Text = "",
@@ -93,18 +145,18 @@ def show_run(
     columns: dict[str, object] = {"dag_id": dag, "dag_run_id": dag_run} if run_id is None else {"id": run_id}
     with reading(*watched.ledger) as ledger:
         if run := find_run(ledger, watched.expected, **columns):
-            [health] = assess(ledger, [watched.expected], recent=1)
             summary = summarise(ledger, [run.id])[run.id]
             return _page(
                 request,
                 "run",
-                condition=Condition(watched, health),
+                condition=_condition(ledger, watched),
+                rights=rights,
                 details=read_details(ledger, run),
                 summary=summary,
             )
     if run_id is not None:
         raise HTTPException(HTTPStatus.NOT_FOUND, "This tenant has no such run. It may have been pruned.")
-    return _tenant_page(request, watched, 1, unrecorded_dag_run=dag_run)
+    return _tenant_page(request, watched, rights, 1, unrecorded_dag_run=dag_run)
 
 
 @app.get("/static/{name}")
@@ -137,14 +189,24 @@ def explain_ledger_fault(request: Request, error: EtlFeedError) -> Response:
     return _message(request, HTTPStatus.SERVICE_UNAVAILABLE, str(error))
 
 
-def _tenant_page(request: Request, watched: Watched, page: int, unrecorded_dag_run: str = "") -> Response:
+def _condition(ledger: Database, watched: Watched, recent: int = 20) -> Condition:
+    return conditions_of(ledger, [watched], failed_runs([watched.dag_id]), recent=recent)[0]
+
+
+def _tenant_page(
+    request: Request, watched: Watched, rights: Rights, page: int, unrecorded_dag_run: str = ""
+) -> Response:
     end = page * RUNS_A_PAGE
     with reading(*watched.ledger) as ledger:
-        [health] = assess(ledger, [watched.expected], recent=end + 1)
+        condition = _condition(ledger, watched, recent=end + 1)
+        health = condition.health
+        holdings = holdings_of(ledger, health.feed, health.tenant)
     return _page(
         request,
         "tenant",
-        condition=Condition(watched, health),
+        condition=condition,
+        holdings=holdings,
+        rights=rights,
         runs=health.recent[end - RUNS_A_PAGE : end],
         page=page,
         more=len(health.recent) > end,

@@ -27,4 +27,4 @@ def _tenants_of(stand_in: Watched) -> list[Watched]:
             found = expected_in_ledger(ledger, stand_in.expected, served_by)
     except EtlFeedError:  # the overview meets it again, and tells of it
         return [stand_in]
-    return [replace(stand_in, expected=expected) for expected in found] or [stand_in]
+    return [replace(stand_in, expected=expected, is_listed=True) for expected in found] or [stand_in]

@@ -8,6 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from etl_feed.engine.commands.status import span
+from etl_feed.engine.model.places import LOCAL
+from etl_feed.page.repair_plan import title_of
 from etl_feed.page.tenants import Watched
 
 _NOTHING = "\N{EN DASH}"
@@ -20,7 +22,8 @@ def render(template: str, **values: object) -> str:
 
 
 def _address(view: str, **query: object) -> str:
-    return f"./{view}?{urlencode({name: value for name, value in query.items() if value})}".removesuffix("?")
+    given = {name: value for name, value in query.items() if value or value is False}
+    return f"./{view}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
 def _tenant_address(view: str, watched: Watched, **query: object) -> str:
@@ -48,6 +51,16 @@ def _prose(text: str) -> Markup:
     return Markup().join(parts)
 
 
+def _place(place: str) -> str:
+    return "its folder in export_location" if place == LOCAL else place.removeprefix("mailto:")
+
+
+def _schema_change(change: object) -> str:
+    if not isinstance(change, dict):
+        return str(change)
+    return ", ".join(f"{name} `{value}`" for name, value in change.items() if value is not None)
+
+
 def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -61,4 +74,5 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(address=_address, tenant_address=_tenant_address, airflow_address=_airflow_address)
+_templates.filters.update(place=_place, schema_change=_schema_change, repair_title=title_of)
 _templates.filters.update(number=_number, length_of_time=_length, plural=_plural, prose=_prose)

@@ -6,7 +6,7 @@ from typing import Any
 
 from etl_feed.engine.commands.status import Expected
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger import deliveries, details, runs
+from etl_feed.engine.ledger import deliveries, details, legs, runs
 from etl_feed.engine.ledger.runs import Run, now
 from etl_feed.engine.ledger.schema import has_tables
 from etl_feed.engine.model.delivery import Delivery
@@ -39,10 +39,16 @@ class RunDetails:
     reject_causes: list[dict[str, Any]]
     rejects: list[dict[str, Any]]
     deliveries: list[Delivery]
+    made_for: list[str]  # the places, once it has exported
 
     @property
     def seconds(self) -> float:
         return (self.until - self.run.started_at).total_seconds()
+
+    @property
+    def places(self) -> list[str]:
+        sent_to = (place for delivery in self.deliveries for place in delivery.places or ())
+        return list(dict.fromkeys(sent_to)) or self.made_for
 
     @property
     def steps_not_reached(self) -> list[str]:
@@ -79,7 +85,8 @@ def read_details(ledger: Database, run: Run) -> RunDetails:
         totals=details.totals(ledger, run.id),
         reject_causes=details.reject_causes(ledger, run.id),
         rejects=details.rejects(ledger, run.id, REJECTS_SHOWN),
-        deliveries=deliveries.of_run(ledger, run),
+        deliveries=deliveries.of_run(ledger, run) or deliveries.resent_by(ledger, run),
+        made_for=(contents.made_for or []) if (contents := legs.contents_of_run(ledger, run.id)) else [],
     )
 
 

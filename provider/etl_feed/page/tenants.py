@@ -9,7 +9,7 @@ from etl_feed.engine.commands.status import Expected, Health, command_for, repai
 from etl_feed.engine.ledger.summaries import RunSummary
 
 PROBLEMS = ("ERROR", "HANGS", "LATE")
-STATES = (*PROBLEMS, "RUNNING", "OK", "PAUSED", "LEFT")  # in the order shown
+STATES = (*PROBLEMS, "RUNNING", "NEW", "OK", "PAUSED", "LEFT")  # in the order shown
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,32 @@ class Watched:
     stale: bool = False  # Airflow no longer finds the DAG in its file
     has_form: bool = False  # the DAG shows our one-run overrides
     own_params: frozenset[str] = frozenset()  # keys of a conf that belong to the DAG, and never reach the feed
-    has_other_feeds: bool = False  # for this tenant, in this DAG
+    has_other_feeds: bool = False  # in this DAG
+    is_listed: bool = False  # the DAG learns of it only as it runs
+    follows_a_feed: bool = False  # so it cannot run without that one
     team: str | None = None  # in multi-team Airflow, where each team may have its own connection of one id
 
     @property
     def ledger(self) -> tuple[str, str | None]:
         return self.ledger_conn_id, self.team
 
+    @property
+    def gets_runs(self) -> bool:
+        return not (self.expected.paused or self.expected.left or self.expected.is_list)
+
+    @property
+    def selection(self) -> dict[str, object]:
+        """The part of a conf that keeps a DAG run to this tenant of this feed."""
+        return {
+            "tenants": [self.expected.tenant],
+            **({"only_feed": self.expected.feed} if self.has_other_feeds else {}),
+        }
+
     def conf_for(self, repair: Repair) -> dict[str, object] | None:
         """For a DAG run that does the repair and sends nothing else, if there can be one."""
-        if repair.overrides is None or self.has_other_feeds:
+        if self.is_job or self.follows_a_feed or not self.gets_runs:
             return None
-        conf: dict[str, object] = {"tenants": [self.expected.tenant], **repair.overrides}
+        conf = {**self.selection, **repair.overrides}
         return conf if self.own_params.isdisjoint(conf) else None
 
 
@@ -42,6 +56,7 @@ class Watched:
 class Condition:
     watched: Watched
     health: Health
+    dag_run: tuple[str, str] | None = None  # its DAG and id, where only Airflow knows of the failure
 
     @property
     def is_problem(self) -> bool:
@@ -54,18 +69,22 @@ class Condition:
         return self.health.message
 
     @property
+    def needs_unpausing(self) -> bool:
+        return self.health.state == "LATE" and self.watched.paused and not self.watched.stale
+
+    @property
     def mend(self) -> str | None:
         """The command that `status` gives, unless Airflow knows of a better one."""
         watched = self.watched
-        if self.health.state == "LATE" and watched.stale:
+        if self.is_problem and (watched.stale or watched.expected.problem):
             check = shlex.join(["airflow", "etl-feed", "check", watched.expected.feed_file])
-            return check if watched.has_feed_file else "airflow dags list-import-errors"
-        if self.health.state == "LATE" and watched.paused:
+            return check if watched.has_feed_file else "airflow dags list-import-errors" if watched.stale else None
+        if self.needs_unpausing:
             return shlex.join(["airflow", "dags", "unpause", watched.dag_id])
-        return None if watched.is_job or not self.health.mend else self._command(self.health.repair)
+        return None if watched.is_job or not self.health.mend else self.command(self.health.repair)
 
-    def mend_of(self, run: RunSummary) -> str | None:
-        return self._command(repair_of(self.watched.expected, run))
+    def repair_of(self, run: RunSummary) -> Repair | None:
+        return repair_of(self.watched.expected, run)
 
     def has_made_up_for(self, run: RunSummary) -> bool:
         """Whether a later good run has had the window of `run`. None makes up for a backfill or a one-off run."""
@@ -78,10 +97,14 @@ class Condition:
         text = f"{health.feed} {health.tenant} {self.message} {health.run.step if health.run else ''}".casefold()
         return all(word in text for word in words.casefold().split())
 
-    def _command(self, repair: Repair | None) -> str | None:
-        """A feed that is written in Python has no file for our commands, but its DAG can do a run."""
+    def command(self, repair: Repair | None) -> str | None:
+        """A feed that is written in Python has no file for our commands, but its DAG can do each repair."""
         watched = self.watched
-        if watched.has_feed_file or repair is None or repair.overrides is None:
+        if watched.has_feed_file:
             return command_for(watched.expected, repair)
-        conf = watched.conf_for(repair)
-        return shlex.join(["airflow", "dags", "trigger", watched.dag_id, "--conf", json.dumps(conf)]) if conf else None
+        if not (conf := repair and watched.conf_for(repair)):
+            return None
+        trigger = shlex.join(["airflow", "dags", "trigger", watched.dag_id, "--conf", json.dumps(conf)])
+        return (
+            f"{trigger} && {shlex.join(['airflow', 'dags', 'unpause', watched.dag_id])}" if watched.paused else trigger
+        )

@@ -7,6 +7,7 @@ from etl_feed.engine.commands.status import Expected, assess
 from etl_feed.engine.feed import Feed
 from etl_feed.engine.ledger.runs import ensure_stream
 from etl_feed.engine.ledger.schema import connect_ledger, migrate
+from etl_feed.engine.model.errors import EtlFeedError
 
 LIVE = {"window_kind": "incremental", "moves_watermark": True}
 DATED = {"window_kind": "dated", "window_start": "2025-01-01Z"}
@@ -14,6 +15,7 @@ BACKFILL = {"window_kind": "backfill", "backfill_start": "2025-01-01Z", "window_
 FAILED, AT_WORK = {"status": "ERROR"}, {"status": "RUNNING", "finished_at": None}
 SILENT = AT_WORK | {"heard_at": "2025-01-01Z"}
 FOR_MYSQL = {"one_off": True, "options": '{"db_type": "mysql"}'}
+WRONG_DATE = {"one_off": True, "error_code": "invalid_overrides"}
 OLD = {"finished_at": "2025-01-01Z"}
 
 
@@ -54,7 +56,7 @@ def add(ledger, **columns):
 
 
 def test_an_incremental_tenant_that_never_ran_is_late_even_without_a_schedule(ledger):
-    assert [condition(ledger, window=kind).state for kind in ("incremental", "full")] == ["LATE", "OK"]
+    assert [condition(ledger, window=kind).state for kind in ("incremental", "full")] == ["LATE", "NEW"]
 
 
 def condition(ledger, **expected):
@@ -87,6 +89,10 @@ def condition(ledger, **expected):
         ([LIVE, days(1, 2) | FAILED, days(2, 3) | FAILED, days(1, 3)], "OK", 3),
         ([LIVE, days(1, 3) | FAILED, days(1, 2)], "ERROR", 1),
         ([days(1, 2) | FAILED, LIVE], "OK", 1),
+        ([days(1, 2) | FAILED, LIVE | {"window_start": "2025-06-01Z"}], "ERROR", 0),
+        ([days(1, 2) | FAILED | OLD, LIVE | {"window_start": "2025-06-01Z"}], "OK", 1),
+        ([LIVE, FAILED | WRONG_DATE], "ERROR", 1),
+        ([LIVE, FAILED | WRONG_DATE, DATED | {"one_off": True, "options": '{"start_date": "2025-01-01"}'}], "OK", 2),
         ([LIVE, days(1, 2) | FAILED, days(1, 2) | FOR_MYSQL], "ERROR", 1),
         ([LIVE, FOR_MYSQL | FAILED, days(1, 2)], "ERROR", 1),
         (
@@ -102,6 +108,33 @@ def test_no_run_masks_another(ledger, runs, state, decider):
     assert (found.state, found.run.id) == (state, ids[decider])
     assert (found.mend is None) == (state in ("OK", "RUNNING"))
     assert [run.id for run in found.recent] == ids[::-1]
+
+
+def test_a_failed_day_of_a_long_backfill_stays_in_sight(ledger):
+    failed = add(ledger, **days(1, 2) | FAILED)
+    for _ in range(25):
+        add(ledger, **days(2, 3))
+    assert (condition(ledger).state, condition(ledger).run.id) == ("ERROR", failed)
+    add(ledger, **DATED, one_off=True, window_end="2025-01-02Z")
+    assert condition(ledger).state == "OK"
+
+
+def test_a_retry_that_fails_after_a_manual_run_has_ended_well_is_an_error(rig):
+    rig.source.execute("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.configure("t")
+
+    def fail_preflight():
+        away = rig.inbox.rename(rig.inbox.with_suffix(".away"))
+        with pytest.raises(EtlFeedError):
+            rig.tasks("nightly", "preflight")
+        away.rename(rig.inbox)
+
+    states = []
+    with connect_ledger("the ledger", rig.ledger.params) as ledger:
+        for event in fail_preflight, rig.run, fail_preflight, lambda: rig.tasks("nightly", "report"), rig.run:
+            event()
+            states.append(condition(ledger, window="incremental").state)
+    assert states == ["ERROR", "OK", "ERROR", "ERROR", "OK"]
 
 
 @pytest.mark.parametrize(

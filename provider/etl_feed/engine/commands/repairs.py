@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from etl_feed.engine.model.errors import RUN_AGAIN, Remedy
 
@@ -13,21 +14,31 @@ class Repair:
     options: Mapping[str, str | bool] = field(default_factory=dict)  # of the run that is to be repeated
 
     @property
-    def overrides(self) -> dict[str, str | bool] | None:
-        """What a DAG run's conf needs beside `tenants`, or none if the repair is not a run."""
-        if self.remedy.action not in ("run", "accept"):
-            return None
-        return {**self.options, **({"accept": True} if self.remedy.action == "accept" else {})}
+    def is_run(self) -> bool:
+        return self.remedy.action in ("run", "accept")
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """What a DAG run's conf needs beside `tenants`."""
+        remedy = self.remedy
+        if self.is_run:
+            return {**self.options, **({"accept": True} if remedy.action == "accept" else {})}
+        if remedy.action == "resend":
+            return {"resend_from": remedy.from_sequence}
+        wishes = {"rewind_tables": list(remedy.tables), "replace": remedy.replace}
+        to = remedy.to.isoformat() if remedy.to else "all"
+        return {"rewind_to": to, **{name: wish for name, wish in wishes.items() if wish}}
 
     def command(self, feed_file: str, tenant: str) -> str:
         remedy = self.remedy
-        if self.overrides is not None:
+        if self.is_run:
             name, flags = "run", [word for option in self.overrides.items() for word in _flag(*option)]
         elif remedy.action == "resend":
             name, flags = "resend", ["--from-sequence", str(remedy.from_sequence)]
         else:
             name, flags = "rewind", ["--to", remedy.to.isoformat()] if remedy.to else ["--all"]
             flags += [word for table in remedy.tables for word in _flag("table", table)]
+            flags += ["--replace"] * remedy.replace
         return shlex.join(["airflow", "etl-feed", name, feed_file, "--tenant", tenant, *flags])
 
 

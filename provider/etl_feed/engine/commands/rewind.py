@@ -9,6 +9,7 @@ from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.feed.problems import suggestion
 from etl_feed.engine.ledger import deliveries, record
 from etl_feed.engine.ledger.legs import legs_of
+from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.shapes import repeat_alterations
 from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark, active_watermark, forget_unsent, set_watermark
 from etl_feed.engine.model.errors import PermanentError
@@ -58,6 +59,7 @@ def rewind(work: Work, wish: Rewind) -> str:
             record.doubt_sequences(ledger, stream_id, after, last, target, replace=wish.replace)
         repeat_alterations(ledger, stream_id, targets)
         deliveries.outdate_other_runs(ledger, stream_id, session.run.id)
+        note_granted(ledger, session.run.id)
         if not targets and feed.incremental:
             if to is None or not feed.local_only:
                 forget_unsent(ledger, stream_id)

@@ -16,15 +16,16 @@ from zoneinfo import ZoneInfo
 from etl_feed.engine.commands.repairs import Repair
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Feed
+from etl_feed.engine.ledger.failures import INVALID_OVERRIDES
 from etl_feed.engine.ledger.runs import WindowKind, now
 from etl_feed.engine.ledger.summaries import RunSummary, StreamSummary, summarise_streams
 from etl_feed.engine.model.errors import RUN_AGAIN
 
-State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE", "PAUSED", "LEFT"]
+State = Literal["OK", "ERROR", "RUNNING", "HANGS", "LATE", "NEW", "PAUSED", "LEFT"]
 
 STAND_INS = {"listed": "(all tenants)", "served": "(its tenants)"}  # no tenant's id has brackets
 GRACE = timedelta(hours=1)  # how long a scheduled run may take to end well, where `late_after` is not set
-_RECENT = 20  # the runs among which a failed backfill is looked for
+_RECENT = 20  # the runs among which a failed one-off run is looked for
 _SPANS = ("late_after", "send_every")
 _SCHEDULE_ALIASES = {"@quarterly": "0 0 1 */3 *"}  # Airflow knows it, croniter does not
 
@@ -44,6 +45,8 @@ class Expected:
     paused: bool = False
     left: bool = False  # the feed no longer lists it
     problem: str | None = None  # why the list that it stands for could not be read
+    alert_email: tuple[str, ...] = ()
+    smtp_conn_id: str | None = None
 
     @classmethod
     def of(cls, feed: Feed, tenant: str, feed_file: str = "FEED_FILE") -> Self:
@@ -56,18 +59,22 @@ class Expected:
             timezone=feed.timezone,
             window="incremental" if setting("incremental") else "dated" if is_dated else "full",
             feed_file=feed_file,
-            **{name: setting(name) for name in ("paused", *_SPANS)},
+            alert_email=tuple(setting("alert_email")),
+            **{name: setting(name) for name in ("paused", "smtp_conn_id", *_SPANS)},
         )
 
     def as_json(self) -> dict[str, Any]:
         """For the serialised DAG, or the ledger."""
         spans = {name: getattr(self, name) and getattr(self, name).total_seconds() for name in _SPANS}
-        return {name: getattr(self, name) for name in ("schedule", "timezone", "window", "paused")} | spans
+        plain = {name: getattr(self, name) for name in ("schedule", "timezone", "window", "paused")}
+        alerts = {"alert_email": list(self.alert_email), "smtp_conn_id": self.smtp_conn_id} if self.alert_email else {}
+        return {**plain, **spans, **alerts}
 
     @classmethod
     def from_json(cls, feed: str, values: Mapping[str, Any]) -> Self:
         known = {name: value for name, value in values.items() if value and name in cls.__dataclass_fields__}
         known.update({name: timedelta(seconds=known[name]) for name in _SPANS if name in known})
+        known["alert_email"] = tuple(known.get("alert_email", ()))
         return cls(feed=feed, **known)
 
     @property
@@ -109,12 +116,12 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
     lateness = _lateness(expected, stream.last_good_at, moment)
     if not recent and expected.window == "incremental":  # it is owed a first file, whatever the schedule
         lateness = _NO_GOOD_RUN
-    state, run = _decide(stream.live, stream.unclosed, recent, bool(lateness))
+    state, run = _decide(stream, bool(lateness))
     if state == "OK" and stream.resending:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
     if expected.is_list or ((expected.left or expected.paused) and state != "RUNNING"):
         return _not_due(expected, stream)
-    is_well = state in ("OK", "RUNNING")
+    is_well = state in ("OK", "RUNNING", "NEW")
     repair = None if is_well else _repair(expected, state, run, recent)
     return Health(
         feed=expected.feed,
@@ -136,11 +143,12 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
 
 def _not_due(expected: Expected, stream: StreamSummary) -> Health:
     """Of a tenant that is owed no file, or of a list of tenants that is not known."""
-    state: State = "ERROR" if expected.problem else "LEFT" if expected.left else "PAUSED"
+    state: State = "ERROR" if expected.problem else "LEFT" if expected.left else "NEW" if expected.is_list else "PAUSED"
     messages = {
         "ERROR": expected.problem or "",
         "LEFT": "The feed no longer lists it. `airflow etl-feed forget` removes its files, record and runs.",
-        "PAUSED": "The feed has not listed its tenants yet." if expected.is_list else "It is paused.",
+        "NEW": "The feed has not listed its tenants yet.",
+        "PAUSED": "It is paused.",
     }
     return Health(
         feed=expected.feed,
@@ -155,10 +163,9 @@ def _not_due(expected: Expected, stream: StreamSummary) -> Health:
     )
 
 
-def _decide(
-    live: RunSummary | None, unclosed: list[RunSummary], recent: list[RunSummary], late: bool
-) -> tuple[State, RunSummary | None]:
+def _decide(stream: StreamSummary, late: bool) -> tuple[State, RunSummary | None]:
     """The first of these that holds."""
+    live, unclosed = stream.live, stream.unclosed
     for run in unclosed:
         if run.status == "HANGS":
             return "HANGS", run
@@ -169,18 +176,28 @@ def _decide(
     for run in unclosed:
         if run.status == "RUNNING":
             return "RUNNING", run
-    # A resend or a rewind that was refused has changed nothing, and whoever asked for it was told.
-    exports = [run for run in recent[:_RECENT] if run.purpose in ("feed", "job")]
-    for position, run in enumerate(takewhile(lambda run: run is not live, exports)):
+    if failed := stream.failed_backfill or _failed_one_off(stream):
+        return "ERROR", failed
+    good = (run for run in stream.recent if run.purpose in ("feed", "job") and (run.status == "OK" or not live))
+    if newest := next(good, live):
+        return newest.status, newest
+    return ("OK" if stream.last_sequence else "NEW"), None
+
+
+def _failed_one_off(stream: StreamSummary) -> RunSummary | None:
+    """A resend or a rewind that was refused has changed nothing, and whoever asked for it was told."""
+    exports = [run for run in stream.recent[:_RECENT] if run.purpose in ("feed", "job")]
+    for position, run in enumerate(takewhile(lambda run: run is not stream.live, exports)):
         is_extra = run.one_off or run.kind in ("dated", "backfill")
         if run.status == "ERROR" and is_extra and not _is_covered(run, exports[:position]):
-            return "ERROR", run
-    newest = next(iter(exports), live)
-    return (newest.status if newest else "OK"), newest
+            return run
+    return None
 
 
 def _is_covered(failed: RunSummary, later: list[RunSummary]) -> bool:
     """Whether one of the later runs has sent all its dates, in the same dialect."""
+    if failed.error_code == INVALID_OVERRIDES:  # what was meant is not known
+        return any(run.status == "OK" for run in later)
     start, end = failed.window_start, failed.window_end or failed.started_at
     return any(
         run.status == "OK"
@@ -225,10 +242,12 @@ def last_due(schedule: str, timezone: str, before: datetime) -> datetime:
 
 def repair_of(expected: Expected, run: RunSummary) -> Repair | None:
     """For a run that failed or hangs. A backfill that failed before its dates were recorded cannot be repeated."""
+    if run.error_code == INVALID_OVERRIDES:
+        return None
     repair = Repair(run.remedy, run.options)  # a claim that hangs has lapsed, so this needs no force
     # Release 0.1.0 stored no options, so the window must tell the dates of its runs.
     has_old_dates = run.kind == "dated" and expected.window != "dated" and not run.options
-    if repair.overrides is None or not (run.kind == "backfill" or has_old_dates):
+    if not repair.is_run or not (run.kind == "backfill" or has_old_dates):
         return repair
     dates = {"start_date": run.window_start, "end_date": run.window_end}
     known = {name: date.isoformat() for name, date in dates.items() if date}

@@ -32,6 +32,11 @@ def of_run(ledger: Database, run: Run) -> list[Delivery]:
     return _find(ledger, run.stream_id, "run_id = %s ORDER BY sequence", run.id)
 
 
+def resent_by(ledger: Database, run: Run) -> list[Delivery]:
+    resent = "sequence IN (SELECT unnest(resent) FROM etl_feed.run WHERE id = %s) ORDER BY sequence"
+    return _find(ledger, run.stream_id, resent, run.id)
+
+
 def numbered(ledger: Database, stream_id: int | None, sequence: int) -> Delivery | None:
     return next(iter(_find(ledger, stream_id, "sequence = %s", sequence)), None)
 

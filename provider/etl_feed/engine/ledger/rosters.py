@@ -15,7 +15,7 @@ SPARE_PLACES = 32  # each costs two connections to the ledger
 
 _OURS = "feed = %(feed)s AND dag_id = %(dag)s AND dag_run_id = %(dag_run)s"
 _NEWEST_RUNS = """
-    SELECT DISTINCT ON (s.id) tenant, r.status = 'OK', r.message, given_up_by
+    SELECT DISTINCT ON (s.id) tenant, r.status = 'OK' AND r.purpose <> 'rewind', r.message, given_up_by
     FROM etl_feed.roster o JOIN etl_feed.stream s ON s.feed = o.feed AND s.tenant = ANY(o.tenants)
     JOIN etl_feed.run r ON (r.stream_id, r.dag_run_id, r.dag_id) = (s.id, o.dag_run_id, o.dag_id)
     WHERE (o.feed, o.dag_id, o.dag_run_id, o.task_id, o.position) = (%(feed)s, %(dag)s, %(dag_run)s, %(task)s, %(at)s)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.runs import REMEDY_JSON, Purpose, WindowKind
@@ -16,13 +16,35 @@ _IS_LIVE = """
         WHEN e.kind = 'incremental' OR (e.kind IS NULL AND w.id IS NOT NULL) THEN r.moves_watermark
         ELSE r.window_kind = coalesce(e.kind, r.window_kind) END)
 """
+# Not the newest to start: the retry of an older run may end after it.
+_LAST_HEARD_OF = f"""
+    SELECT id FROM (
+        (SELECT id, finished_at AS at FROM etl_feed.run r WHERE {_IS_LIVE} AND finished_at IS NOT NULL
+         ORDER BY finished_at DESC LIMIT 1)
+        UNION ALL
+        SELECT id, CASE WHEN step_failed THEN heard_at ELSE 'infinity' END FROM etl_feed.run r
+        WHERE {_IS_LIVE} AND status = 'RUNNING' AND (holds_claim OR step_failed OR id = newest.id)
+    ) runs ORDER BY at DESC, id DESC LIMIT 1
+"""
+_FAILED_BACKFILL = """
+    SELECT id FROM etl_feed.run f
+    WHERE stream_id = s.id AND backfill_start IS NOT NULL AND status = 'ERROR' AND finished_at > now() - interval '30 d'
+    AND NOT EXISTS (
+        SELECT FROM etl_feed.run r
+        WHERE r.stream_id = s.id AND r.finished_at >= f.finished_at AND r.status = 'OK' AND r.purpose = 'feed'
+        AND (r.options -> 'db_type', r.options -> 'sql_end_delimiter')
+            IS NOT DISTINCT FROM (f.options -> 'db_type', f.options -> 'sql_end_delimiter')
+        AND coalesce(r.window_start, '-infinity') <= coalesce(f.window_start, f.backfill_start)
+        AND coalesce(r.window_end, 'infinity') >= coalesce(f.window_end, f.backfill_start)
+    ) ORDER BY id DESC LIMIT 1
+"""
 _STREAMS = f"""
     SELECT s.feed, s.tenant, s.last_sequence, w.start_at AS watermark,
            (SELECT count(DISTINCT (target, key)) FROM etl_feed.reject WHERE stream_id = s.id AND open AND refused)
                AS open_rejects,
            EXISTS (SELECT FROM etl_feed.delivery WHERE stream_id = s.id AND state = 'delivered' AND stage <> 'done')
                AS resending,
-           (SELECT id FROM etl_feed.run r WHERE {_IS_LIVE} ORDER BY started_at DESC LIMIT 1) AS live,
+           ({_LAST_HEARD_OF}) AS live, ({_FAILED_BACKFILL}) AS failed_backfill,
            (SELECT finished_at FROM etl_feed.run r WHERE {_IS_LIVE} AND status = 'OK' ORDER BY started_at DESC LIMIT 1)
                AS last_good_at,
            ARRAY(SELECT id FROM etl_feed.run WHERE stream_id = s.id AND status = 'RUNNING'
@@ -31,6 +53,7 @@ _STREAMS = f"""
     FROM unnest(%s::text[], %s::text[], %s::text[]) e (feed, tenant, kind)
     JOIN etl_feed.stream s USING (feed, tenant)
     LEFT JOIN etl_feed.watermark w ON w.stream_id = s.id AND w.active
+    LEFT JOIN LATERAL (SELECT id FROM etl_feed.run r WHERE {_IS_LIVE} ORDER BY started_at DESC LIMIT 1) newest ON true
 """
 _RUNS = """
     SELECT id, purpose, CASE WHEN backfill_start IS NULL THEN window_kind ELSE 'backfill' END AS kind,
@@ -77,7 +100,8 @@ class StreamSummary:
     watermark: datetime | None = None
     open_rejects: int = 0
     resending: bool = False
-    live: RunSummary | None = None  # the newest run with the feed's usual window
+    live: RunSummary | None = None  # of the runs with the feed's usual window, the last that was heard of
+    failed_backfill: RunSummary | None = None  # of the last 30 days, whose dates no later run has sent
     last_good_at: datetime | None = None  # the end of the newest such run that went well
     unclosed: list[RunSummary] = field(default_factory=list)  # the claim's holder first
     recent: list[RunSummary] = field(default_factory=list)  # of every kind, newest first
@@ -92,7 +116,7 @@ def summarise_streams(
     with ledger.transaction():
         ledger.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         rows = ledger.records(_STREAMS, [recent, *map(list, zip(*wanted, strict=True))])
-        runs = summarise(ledger, [run for row in rows for run in (row["live"], *row["open"], *row["recent"])])
+        runs = summarise(ledger, [run for row in rows for run in _run_ids(row)])
     return {
         (row["feed"], row["tenant"]): StreamSummary(
             last_sequence=row["last_sequence"],
@@ -100,12 +124,17 @@ def summarise_streams(
             open_rejects=row["open_rejects"],
             resending=row["resending"],
             live=runs.get(row["live"]),
+            failed_backfill=runs.get(row["failed_backfill"]),
             last_good_at=row["last_good_at"],
             unclosed=[runs[run] for run in row["open"]],
             recent=[runs[run] for run in row["recent"]],
         )
         for row in rows
     }
+
+
+def _run_ids(stream: Mapping[str, Any]) -> list[int]:
+    return [stream["live"], stream["failed_backfill"], *stream["open"], *stream["recent"]]
 
 
 def summarise(ledger: Database, run_ids: Sequence[int]) -> dict[int, RunSummary]:

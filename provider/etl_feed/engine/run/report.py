@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Feed, TenantFeed
@@ -91,19 +91,20 @@ def report(work: Work, *, cause: str | None = None, final: bool = True) -> None:
         session.update(message=f"{message} {trouble}")
 
 
-@dataclass(frozen=True)
-class Alerted:
+class Alerted(Protocol):
     """All that an alert needs of a tenant's settings."""
 
-    feed: str
-    tenant: str
-    alert_email: Sequence[str] = ()
-    smtp_conn_id: str | None = None
+    @property
+    def feed(self) -> str: ...
+    @property
+    def tenant(self) -> str: ...
+    @property
+    def alert_email(self) -> Sequence[str]: ...
+    @property
+    def smtp_conn_id(self) -> str | None: ...
 
 
-def send_alert(
-    feeds: Sequence[TenantFeed | Alerted], outcomes: Sequence[Outcome], connections: Connections, origin: str
-) -> None:
+def send_alert(feeds: Sequence[Alerted], outcomes: Sequence[Outcome], connections: Connections, origin: str) -> None:
     """One mail for each group of operators whose tenants failed, and none if all went well."""
     footer = (
         f"From {origin}, at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC.\n"
