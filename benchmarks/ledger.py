@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import partial
 from os import environ
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.completeness import require
 from sandbox import folders
@@ -131,7 +132,8 @@ def overview(tenants: int) -> Callable[[], object]:
         require("Tenants on the page", len(found.conditions), tenants)
         filters = dict.fromkeys(["feed", "search", "state"], "")
         page = {"home": "/", "page": 1, "more": False, "feeds": [], "broken": [], "filters": filters}
-        return render("overview", overview=found, shown=found.conditions[:TENANTS_A_PAGE], **page)
+        rights = SimpleNamespace(may_repair=lambda *_: True, may_unpause=lambda _: True)
+        return render("overview", overview=found, rights=rights, shown=found.conditions[:TENANTS_A_PAGE], **page)
 
     return show
 

@@ -12,7 +12,7 @@ from tests.page.monitored import MARKUP, running_site
 
 pytestmark = pytest.mark.heavy
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
 

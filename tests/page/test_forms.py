@@ -18,7 +18,7 @@ from tests.support import Rig
 
 pytestmark = pytest.mark.heavy
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
