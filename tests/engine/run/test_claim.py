@@ -64,9 +64,10 @@ def test_a_claim_is_taken_over_and_the_loser_can_publish_nothing(rig, reason):
         go_silent(rig)
         assert rig.statuses() == ["HANGS"]
     rig.run(Holder(force_restart=reason == "force_restart", dag_run_has_ended=lambda *_: reason == "DAG run ended"))
+    assert reason in rig.tasks("old", "report").message
     with pytest.raises(PermanentError, match="Clear the task `window`"):
         rig.tasks("old", "deliver")
-    assert reason in rig.tasks("old", "report").message
+    assert "cannot be resumed" in rig.tasks("old", "report").message
     assert (rig.statuses(), len(rig.manifests())) == (["ERROR", "OK"], 1)
     rig.assert_equal("expense")
 
