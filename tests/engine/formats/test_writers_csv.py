@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 
 from etl_feed.engine.model.columns import Target
@@ -51,3 +53,14 @@ def test_a_spreadsheet_gets_a_bom_and_no_formulas(members):
         *["\ufeffid,'=v", "-1,'=1+1", "0,'+1", "1,'-1", "2,'@A1", "3,'\t=1", "4,a=1", '5,""', "6,", ""]
     ]
     assert members(rows[:1], target)["note.csv"] == "id,=v\r\n-1,=1+1\r\n"
+
+
+def test_a_key_of_minus_zero_is_deleted_as_it_was_sent(rig):
+    rig.source.execute("CREATE TABLE level (height float8 PRIMARY KEY); INSERT INTO level VALUES ('-0')")
+    del rig.settings["db_type"]
+    rig.configure("level", format="csv")
+    rig.run()
+    rig.source.execute("DELETE FROM level")
+    rig.run()
+    with zipfile.ZipFile(rig.delivered()[0]) as first, zipfile.ZipFile(rig.delivered()[1]) as second:
+        assert first.read("level.csv") == second.read("level.deleted.csv") == b"height\r\n0\r\n"
