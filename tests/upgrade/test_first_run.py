@@ -200,3 +200,12 @@ def test_one_rewind_heals_what_the_old_release_missed(rig, old):
     rig.pipeline().rewind(None)
     rig.run()
     assert ids(rig, "plain") == [1, 2]
+
+
+def test_a_table_without_a_key_that_was_rewritten_since_the_last_old_run_is_not_doubled(rig, old):
+    old.run()
+    rig.source.execute("ALTER TABLE log ALTER n TYPE bigint USING n + 0")
+    assert "--replace --table log" in rig.fail().message
+    rig.pipeline().rewind(None, tables=["log"], replace=True)
+    rig.run()
+    assert_settled(rig)

@@ -89,6 +89,16 @@ class Adoption:
         facts["must_replace"] = self.record.head.must_replace or self._was_repeated_each_time
         return replace(self.record, head=self.record.head.model_copy(update=facts), unstored=adopted)
 
+    @property
+    def was_rewritten(self) -> bool:
+        """Then its rows may all have new transaction ids, though nobody changed them."""
+        if not self._old or not self._can_trace:
+            return False
+        altered = (
+            f"SELECT {self._written_since(self._old.horizon)} FROM pg_class WHERE oid = {self.reader.plan.relation.oid}"
+        )
+        return self.reader.plan.relation.oid not in self._old.relations or bool(self.reader.source.value(altered))
+
     def _states(self, rows: Frame, is_rejected: Array, mirror: Frame | None) -> Array:
         had, is_current = rows["had"], rows["current"] & ~is_rejected
         if not self.reader.plan.target.key:

@@ -129,7 +129,10 @@ class Survey:
         plan, head, scratch = reader.plan, found.head, self.task.scratch
         comparer = Comparer(self.task, reader, found, open_rejects, is_linked)
         if past and past.tells_of(plan.name) and not head.checked_at and not head.is_adopted:
-            return replace(comparer, record=Adoption(past, self.task, reader, found, open_rejects).adopt())
+            adoption = Adoption(past, self.task, reader, found, open_rejects)
+            adopted = adoption.adopt()
+            is_unrecognised = plan.only_gains_rows and not adopted.size and adoption.was_rewritten
+            return replace(comparer, record=adopted, may_mistake_rows=is_unrecognised)
         if plan.target.key or not found.size:
             return comparer
         has_new_form = keyless.has_new_form(plan, head)

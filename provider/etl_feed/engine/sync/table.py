@@ -136,7 +136,7 @@ class Comparer:
     @property
     def _sends_all_it_reads(self) -> bool:
         """Then no row has to wait for the comparison."""
-        if self.is_linked or self._batch_size or (self.task.is_live and self.open_rejects):
+        if self.is_linked or self.may_mistake_rows or self._batch_size or (self.task.is_live and self.open_rejects):
             return False
         return not self.record.size or (not self.task.is_live and (self._rules.has_key or self._rules.replaces))
 
@@ -228,9 +228,10 @@ class Comparer:
 
     def _check_rows_are_new(self, changes: Changes) -> None:
         count, feed = changes.count, self.task.feed
-        if self.may_mistake_rows and count["gone"] and count["new"] and not (changes.rules.replaces or feed.accept):
+        lacks_old_rows = count["gone"] or not self.record.size
+        if self.may_mistake_rows and lacks_old_rows and count["new"] and not (changes.rules.replaces or feed.accept):
             raise PermanentError(
-                f"Table {self.plan.table.name} has no key, and both its columns and its storage have changed, so "
+                f"Table {self.plan.table.name} has no key, and was altered and rewritten, so "
                 f"{count['new']:,} row(s) cannot be told from those that the tenant has. To replace the tenant's "
                 f"table, run `airflow etl-feed rewind FEED_FILE --tenant {feed.tenant} --all --replace --table "
                 f"{self.plan.name}`; to add them to it, run once with --accept.",
