@@ -152,12 +152,13 @@ def status(feed: Path, tenants: int) -> Callable[[], object]:
 
 
 def report(what: str, work: Callable[[], object]) -> None:
-    seconds = []
+    samples = []
     for _ in range(5):
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.process_time()
         work()
-        seconds.append(time.perf_counter() - started)
-    print(f"{1000 * statistics.median(seconds):6.0f} ms  {what}", flush=True)
+        samples.append((time.perf_counter() - started, time.process_time() - cpu))
+    seconds, ours = map(statistics.median, zip(*samples, strict=True))
+    print(f"{1000 * seconds:6.0f} ms  ({1000 * ours:4.0f} of our CPU)  {what}", flush=True)
 
 
 def main() -> None:
