@@ -25,7 +25,7 @@ def status(args: Namespace, console: Console) -> bool:
     with open_ledger(connections, feed.ledger_conn_id, migrated=False) as ledger:
         if has_tables(ledger):
             migrate(ledger)
-        found = assess(ledger, _expected(ledger, feed, connections, args))
+        found = _assess(ledger, _expected(ledger, feed, connections, args))
     troubled = [health for health in found if health.mend]
     console.say(columns([_HEADINGS, *map(_row, sorted(found, key=lambda health: health.mend is None))]))
     for health in troubled:
@@ -52,6 +52,17 @@ def _expected(ledger: Database, feed: Feed, connections: Connections, args: Name
     if not unread:  # raises, and suggests the nearest id
         feed.selected_tenants(Overrides(tenants=sorted({*named} - {one.tenant for one in left})))
     return [one for one in (*expected, *left) if not named or one.tenant in named] + unread
+
+
+def _assess(ledger: Database, expected: list[Expected]) -> list[Health]:
+    """Earlier runs are read only where they can matter: not if the newest is a good live run."""
+    found = dict(zip(expected, assess(ledger, expected, recent=1), strict=True))
+    unsure = [
+        one
+        for one, health in found.items()
+        if health.recent and (health.state != "OK" or health.recent[0].finished_at != health.last_good_at)
+    ]
+    return list((found | dict(zip(unsure, assess(ledger, unsure), strict=True))).values())
 
 
 def _row(health: Health) -> tuple[str, ...]:

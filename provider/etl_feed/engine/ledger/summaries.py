@@ -8,7 +8,7 @@ from typing import Any, Literal
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.runs import REMEDY_JSON, Purpose, WindowKind
 from etl_feed.engine.ledger.schema import has_tables
-from etl_feed.engine.model.errors import Remedy
+from etl_feed.engine.model.errors import RUN_AGAIN, Remedy
 
 _IS_LIVE = """
     r.stream_id = s.id AND r.purpose IN ('feed', 'job') AND r.backfill_start IS NULL AND NOT (r.queued OR r.one_off)
@@ -63,7 +63,7 @@ _RUNS = """
            window_start, window_end, started_at, finished_at, affected_rows AS rows, dag_id, dag_run_id,
            extract(epoch FROM coalesce(finished_at, CASE WHEN status_now = 'ERROR' THEN heard_at ELSE now() END)
                - started_at)::float8 AS seconds,
-           stored.options, stored.one_off, stored.error_code, coalesce(stored.remedy, '{}') AS remedy
+           nullif(stored.options, '{}') AS options, stored.one_off, stored.error_code, stored.remedy
     FROM etl_feed.run_now JOIN (SELECT id, options, one_off, error_code, remedy FROM etl_feed.run) stored USING (id)
     WHERE id = ANY(%s::integer[])
 """
@@ -138,5 +138,9 @@ def _run_ids(stream: Mapping[str, Any]) -> list[int]:
 
 
 def summarise(ledger: Database, run_ids: Sequence[int]) -> dict[int, RunSummary]:
-    rows = ledger.records(_RUNS, [list(run_ids)])
-    return {row["id"]: RunSummary(remedy=REMEDY_JSON.validate_python(row.pop("remedy")), **row) for row in rows}
+    found = {}
+    for row in ledger.records(_RUNS, [list({*run_ids})]):  # few have options or a remedy, and there may be 40,000
+        row["options"] = row["options"] or {}
+        row["remedy"] = REMEDY_JSON.validate_python(row["remedy"]) if row["remedy"] else RUN_AGAIN
+        found[row["id"]] = RunSummary(**row)
+    return found
