@@ -19,7 +19,7 @@ def test_a_stalled_server_delays_only_its_own_tenants_and_gets_no_more_than_its_
     ]
     rig.configure({"name": "note", "shared": True}, tenants=tenants, sftp_timeout="1h")
     rig.configure(max_source_connections=1, max_sftp_connections=1)
-    command = [sys.executable, "-m", "airflow", "etl-feed", "run", rig.feed_file(), "--jobs", 3]
+    command = [sys.executable, "-m", "airflow", "etl-feed", "run", rig.feed_file(), "--jobs", len(HELD_UP)]
 
     with ThreadPoolExecutor() as threads, Proxy(sshd.port) as server:
         rig.connect("stalled", sshd.airflow_connection(port=server.port))

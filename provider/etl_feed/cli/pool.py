@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,9 +11,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from etl_feed.cli.progress import TICK_SECONDS
+from etl_feed.cli.progress import TICK_SECONDS, Advance
 from etl_feed.cli.worker import Event, Result, Task, Worker, not_started, stopping_on_signals
 from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.ledger.rosters import SPARE_PLACES
+from etl_feed.engine.run.shard import LONGEST_PATIENCE_SECONDS
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -21,21 +24,31 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class _Child:
     process: BaseProcess
     tenant: str = ""
+    at_server_since: float | None = None  # or since it last sent bytes there
+
+    @property
+    def is_kept_waiting(self) -> bool:
+        return self.at_server_since is not None and time.monotonic() - self.at_server_since > LONGEST_PATIENCE_SECONDS
 
 
 class Pool:
-    """A process takes the next tenant when it is free. One that dies fails its own tenant alone, and is replaced."""
+    """A process takes the next tenant when it is free. One that dies fails its own tenant alone, and is replaced.
+
+    One whose server keeps it waiting does not count as a job.
+    """
 
     def __init__(self, tenants: Sequence[TenantFeed], task: Task, emit: Callable[[str, Event], None]) -> None:
         self._tenants, self._task, self._emit = tenants, task, emit
         self._waiting = deque(range(len(tenants)))
         self._children: dict[Connection, _Child] = {}
         self._stopped = False
+        self._jobs = 0
 
     def run(self, jobs: int, tick: Callable[[], None]) -> None:
+        self._jobs = jobs
         with stopping_on_signals(self._stop, self._kill):
             while self._children or self._has_work():
-                while len(self._children) < jobs and self._has_work():
+                while len(self._children) < self._places() and self._has_work():
                     self._assign(self._fork())
                 ready = wait(list(self._children), TICK_SECONDS)
                 for pipe in [pipe for pipe in self._children if pipe in ready]:
@@ -43,6 +56,9 @@ class Pool:
                 tick()
         for index in self._waiting:
             self._emit(self._tenants[index].tenant, not_started(self._tenants[index].tenant))
+
+    def _places(self) -> int:
+        return self._jobs + min(sum(child.is_kept_waiting for child in self._children.values()), SPARE_PLACES)
 
     def _has_work(self) -> bool:
         return bool(self._waiting) and not self._stopped
@@ -60,7 +76,7 @@ class Pool:
         return ours
 
     def _assign(self, pipe: Connection) -> None:
-        if self._has_work():
+        if self._has_work() and len(self._children) <= self._places():
             index = self._waiting.popleft()
             self._children[pipe].tenant = self._tenants[index].tenant
             with suppress(OSError):  # it has just died, which `_listen` finds next
@@ -79,6 +95,8 @@ class Pool:
             self._emit(child.tenant, Result(child.tenant, False, f"Its process {how}. The next run takes over."))
             return
         self._emit(child.tenant, event)
+        if isinstance(event, Advance | Result):
+            child.at_server_since = time.monotonic() if isinstance(event, Advance) and event.unit == "bytes" else None
         if isinstance(event, Result):
             self._assign(pipe)
 

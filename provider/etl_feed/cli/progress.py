@@ -10,6 +10,7 @@ from etl_feed.cli.console import Console, counted, size, some_of
 
 TICK_SECONDS = 0.2
 LINE_EVERY_SECONDS = 10.0
+AT_SERVER = "waiting for its server"
 _BAR_WIDTH = 20
 
 

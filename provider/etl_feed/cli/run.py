@@ -1,11 +1,13 @@
 """`run`, and its dry run."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from etl_feed.cli.airflow_database import dag_run_has_ended
 from etl_feed.cli.console import Console, columns
+from etl_feed.cli.progress import AT_SERVER
 from etl_feed.cli.selection import select
 from etl_feed.cli.tenants import conclude, for_each
 from etl_feed.cli.worker import Result, explain, log_lines_to, paused
@@ -50,7 +52,16 @@ def _listed(args: Namespace) -> Feed:
 
 def pipeline_for(args: Namespace, access: Access, progress: Progress) -> Pipeline:
     holder = Holder(force_restart=args.force_restart, dag_run_has_ended=dag_run_has_ended)
-    return Pipeline(access.feed, access.connections, holder, access.cancellation, progress)
+    return Pipeline(access.feed, access.connections, holder, access.cancellation, progress, partial(_visit, progress))
+
+
+@contextmanager
+def _visit(progress: Progress) -> Iterator[None]:
+    progress(AT_SERVER, 0, 0, "bytes")
+    try:
+        yield
+    finally:
+        progress("working", 0, 0, "rows")
 
 
 def _run(args: Namespace, access: Access, progress: Progress) -> Result:

@@ -17,7 +17,7 @@ from etl_feed.engine.run.recording import describe
 from etl_feed.engine.run.report import Outcome
 from etl_feed.engine.run.runlog import logger
 
-_LONGEST_PATIENCE_SECONDS = 2.0
+LONGEST_PATIENCE_SECONDS = 2.0
 _HUNG_IN_ONE_TIMEOUT = 40  # so many silent servers in a row hold the others up for one `sftp_timeout`
 _TICK_SECONDS = 0.05
 
@@ -41,7 +41,7 @@ class _Turn:
     def at_server(self) -> Iterator[None]:
         assert self.pipeline
         patience = self.pipeline.feed.sftp_timeout.total_seconds() / _HUNG_IN_ONE_TIMEOUT
-        self.overdue_at = time.monotonic() + min(patience, _LONGEST_PATIENCE_SECONDS)
+        self.overdue_at = time.monotonic() + min(patience, LONGEST_PATIENCE_SECONDS)
         try:
             yield
         finally:
