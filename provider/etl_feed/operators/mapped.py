@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import Context, conf
@@ -79,8 +80,14 @@ class EtlShardsOperator(EtlTenantsOperator):
         return self._loaded.monitoring("listed")
 
     def _share_out(self, roster: "Roster", tenants: list[str]) -> list[list[str]]:
+        from etl_feed.engine.run.apart import mix_ups
         from etl_feed.engine.run.roster import share_out
+        from etl_feed.engine.run.work import Access
 
+        # Where all tenants have one `remote_dir`, this looks up every connection, which each shard would do at once.
+        if not (first := self.feed.for_tenant(tenants[0])).problem:
+            with suppress(EtlFeedError):  # its own task meets it again
+                list(mix_ups(Access(first, self._connections, self._stopper()), roster.ledger))
         return share_out(tenants, roster.usual_seconds(), self.feed.shards, conf.getint("core", "max_map_length"))
 
 
