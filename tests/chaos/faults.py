@@ -10,7 +10,7 @@ KINDS = {
     "SIGSTOP": (11, STEPS, OPERATIONS),
     "source cut": (7, ("preflight", "generate"), ("source",)),
     "ledger cut": (12, STEPS, ("ledger",)),
-    "SFTP cut": (8, ("preflight", "deliver"), ("sftp",)),
+    "server cut": (8, ("preflight", "deliver"), ("sftp",)),
     "disk full": (7, ("preflight", "generate"), OPERATIONS),
     "server full": (6, ("deliver",), ()),
     "folder lost": (6, STEPS[1:], OPERATIONS),

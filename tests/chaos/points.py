@@ -10,6 +10,9 @@ from typing import NamedTuple
 from asyncssh import SFTPClientFile
 
 from etl_feed.engine.database import Database
+from etl_feed.engine.destinations.bucket import publishing
+from etl_feed.engine.destinations.bucket.requests import Requests
+from etl_feed.engine.destinations.bucket.s3 import S3Upload
 from etl_feed.engine.destinations.sftp.folder import SftpFolder
 from etl_feed.engine.destinations.sftp.session import Session
 from etl_feed.engine.ledger import deliveries
@@ -59,6 +62,21 @@ class Reporter:
         _surround(SftpFolder, "rename", lambda *_: self._between("about to be renamed", "renamed", self._sending))
         _surround(deliveries, "complete", lambda *_: self._between("not moved", "not committed", "watermark"))
         self._halve_writes()
+        self._install_for_buckets()
+
+    def _install_for_buckets(self):
+        """There, an upload that has begun is half written, and finishing it stands for the rename."""
+
+        @contextmanager
+        def create(publisher, name, *_):
+            self._sending = "manifest" if name == publisher.delivery.manifest_name else "file"
+            self.reach(f"{self._sending} not created")
+            yield
+
+        _surround(Requests, "start", lambda *_: self._operation("sftp"))
+        _surround(publishing.Publisher, "_create", create)
+        _surround(publishing, "add_blocks", lambda *_: self._between("half written", "written", self._sending))
+        _surround(S3Upload, "finish", lambda *_: self._between("about to be renamed", "renamed", self._sending))
 
     @contextmanager
     def _in_step(self, name):

@@ -116,7 +116,7 @@ class Scheduler:
     def _routed(self, order, fault):
         """Only a connection that is to be cut goes through its proxy."""
         match fault and fault.kind:
-            case "SFTP cut" as kind:
+            case "server cut" as kind:
                 return replace(order, sftp=replace(order.sftp, port=self._site.proxies[kind].port))
             case "source cut" | "ledger cut" as kind:
                 name = kind.removesuffix(" cut")

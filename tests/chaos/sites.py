@@ -23,7 +23,7 @@ def open_site(postgres):
     with ExitStack() as stack:
         # Quiet, since without root a full disk is a limit on file size, which sshd's own log would meet.
         sshd = stack.enter_context(Sshd(settings={"LogLevel": "QUIET"}))
-        ports = {"source cut": postgres.port, "ledger cut": postgres.port, "SFTP cut": sshd.port}
+        ports = {"source cut": postgres.port, "ledger cut": postgres.port, "server cut": sshd.port}
         yield Site(
             sshd,
             stack.enter_context(SmallDisk(_DISK_SIZE)),

@@ -15,7 +15,8 @@ class Strike:
     """Ends with `clear_up`, which says whether the fault really hit the run."""
 
     def __init__(self, kind, worker, point, site, random):
-        self.kind, self.point = kind, point
+        self.kind = "server cut" if kind == "server full" and worker.order.bucket else kind
+        self.point = point
         self._worker, self._site, self._random = worker, site, random
 
     def land(self):
@@ -30,7 +31,7 @@ class Strike:
                 self._let_operation_begin()
                 worker.process.suspend()
                 return Ending("frozen")
-            case "source cut" | "ledger cut" | "SFTP cut":
+            case "source cut" | "ledger cut" | "server cut":
                 # Some bytes on, so that a request may be done although its answer is lost.
                 site.proxies[self.kind].cut_after(int(2 ** random.uniform(0, 11)))
             case "disk full":

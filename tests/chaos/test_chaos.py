@@ -24,6 +24,14 @@ def test_seeded_faults_break_nothing(harness, count, seed, is_direct):
     assert bool(record.events["files taken after a direct upload"]) == is_direct
 
 
+@pytest.mark.heavy
+def test_seeded_faults_break_nothing_in_a_bucket(harness):
+    record = harness.seeded(20, seed=4)
+    assert not record.violations, str(record)
+    assert record.events["rounds with a bucket"] == 1
+    assert record.events["files loaded"] > 2
+
+
 @pytest.mark.parametrize("layout", ["steps", heavy("command")])
 def test_a_kill_at_every_step_boundary_and_every_stage_of_delivery(harness, layout):
     kills = faults.kills_at_boundaries() + faults.kills_inside_delivery()

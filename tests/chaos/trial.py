@@ -4,12 +4,16 @@ import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
 from random import Random
 
 from etl_feed.engine.destinations.sftp import SshServer
 from etl_feed.engine.feed import Feed
 from sandbox import folders
-from tests.chaos import faults, source
+from sandbox.proxy import Proxy
+from sandbox.s3 import S3Server
+from tests.chaos import bucket, faults, source
 from tests.chaos.mutants import MUTANTS
 from tests.chaos.receiver import PatientReceiver, Receiver
 from tests.chaos.record import Record
@@ -26,7 +30,8 @@ _UNFINISHED = """
 
 
 class Harness:
-    def __init__(self, postgres, start_worker, sites):
+    def __init__(self, postgres, start_worker, sites, servers):
+        self._servers = servers
         self._postgres, self._start_worker, self._sites = postgres, start_worker, sites
         self._usual = Counter()  # the points of each step, when it was last done
 
@@ -47,7 +52,8 @@ class Harness:
 
             number = record.events["rounds"]
             direct = (None, "globex", None, "acme")[(seed + number) % 4]
-            self._round(f"{seed}/{number}", play, record, direct, MUTANTS.get(mutant))
+            in_bucket = None if mutant else ("acme", None, None, "globex")[(seed + number) % 4]
+            self._round(f"{seed}/{number}", play, record, direct, MUTANTS.get(mutant), in_bucket)
             progress(record)
         return record
 
@@ -63,8 +69,8 @@ class Harness:
         self._round(layout, play, record)
         return record
 
-    def _round(self, seed, play, record, direct=None, mutation=None):
-        """`direct` is the tenant that has `upload: direct`."""
+    def _round(self, seed, play, record, direct=None, mutation=None, in_bucket=None):
+        """`direct` is the tenant that has `upload: direct`, and `in_bucket` the one that has a `destination`."""
         record.trace.clear()
         record.count("rounds")
         with ExitStack() as stack:
@@ -74,12 +80,22 @@ class Harness:
             for tenant, site in self._sites.items():
                 inbox, exports = (_folder(stack, disk) for disk in (site.server_disk, site.export_disk))
                 kind, changes = (PatientReceiver, {"upload": "direct"}) if tenant == direct else (Receiver, {})
+                store = None
+                if tenant == in_bucket:
+                    record.count("rounds with a bucket")
+                    inbox, proxy = (
+                        bucket.Inbox(self._s3, self._s3.new_bucket()),
+                        stack.enter_context(Proxy(self._s3.port)),
+                    )
+                    site = replace(site, proxies={**site.proxies, "server cut": proxy})
+                    store = bucket.Store(proxy.port, "owner" if tenant == "acme" else "writer", self._s3.secret)
                 receiver = kind(tenant, inbox, self._database(stack), Random(f"{seed}/{tenant}/collect"), record)
                 stack.enter_context(receiver.watching())
                 order = Order(
                     feed=_feed(tenant, inbox, exports, changes | (mutation or {})),
                     databases={"source": origin.params, "ledger": ledger.params},
                     sftp=_login(site.sshd),
+                    bucket=store,
                 )
                 random = Random(f"{seed}/{tenant}/schedule")
                 tenants.append(
@@ -96,6 +112,10 @@ class Harness:
             logs = [log for site in self._sites.values() for log in site.export_disk.path.rglob("*.log")]
             record.count(*("exports resumed from their batches" for log in logs if "Resuming" in log.read_text()))
 
+    @cached_property
+    def _s3(self):
+        return self._servers.enter_context(S3Server())
+
     def _database(self, stack):
         database = self._postgres.create_database()
         stack.callback(self._postgres.drop_database, database)
@@ -106,7 +126,7 @@ class Harness:
 def open_harness(postgres):
     with ExitStack() as stack:
         sites = {tenant: stack.enter_context(open_site(postgres)) for tenant in source.TENANTS}
-        yield Harness(postgres, stack.enter_context(fork_server()), sites)
+        yield Harness(postgres, stack.enter_context(fork_server()), sites, stack)
 
 
 def _verdict(scheduler, receiver, origin, ledger, record):
@@ -139,6 +159,9 @@ def _folder(stack, disk):
 
 
 def _feed(tenant, inbox, exports, changes):
+    place = {"sftp_conn_id": "sftp", "remote_dir": str(inbox)}
+    if isinstance(inbox, bucket.Inbox):
+        place = {"destination": f"s3://{inbox.bucket}", "destination_conn_id": "s3"}
     settings = {
         "name": "chaos",
         "source_conn_id": "source",
@@ -150,7 +173,7 @@ def _feed(tenant, inbox, exports, changes):
         "zip": tenant == "acme",
         "hang_after": "1 s",
         "tables": source.FEED_TABLES,
-        "tenants": [{"id": tenant, "value": source.TENANTS[tenant], "sftp_conn_id": "sftp", "remote_dir": str(inbox)}],
+        "tenants": [{"id": tenant, "value": source.TENANTS[tenant], **place}],
     }
     return Feed.model_validate(settings | changes).for_tenant(tenant)
 

@@ -24,6 +24,7 @@ from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
 from etl_feed.engine.run.pipeline import Pipeline
 from sandbox import folders
 from sandbox.processes import Daemon
+from tests.chaos.bucket import Store, session
 from tests.chaos.points import STEPS, Reporter
 
 _LONGEST_SILENCE_SECONDS = 120
@@ -36,6 +37,7 @@ class Order:
     feed: TenantFeed
     databases: dict[str, dict[str, Any]]
     sftp: SshServer
+    bucket: Store | None = None  # in place of `sftp`
     task: str = "run"  # or a step
     dag_run: str | None = None
     ended_dag_runs: frozenset[str] = frozenset()
@@ -48,6 +50,9 @@ class Order:
 
     def server(self, conn_id):
         return self.sftp
+
+    def store(self, conn_id, scheme):
+        return self.bucket
 
 
 class Ending(NamedTuple):
@@ -107,6 +112,7 @@ def serve(address):
     logging.disable()
     for module in "etl_feed.engine.formats.sql.postgres", "encodings.idna", "importlib.readers":
         importlib.import_module(module)  # or each child would, on first use
+    session()
     gc.freeze()  # or each child's first collection would copy the whole heap
     with Listener(f"{address}.new", backlog=16) as listener:
         os.link(listener.address, address)

@@ -213,3 +213,20 @@ def test_a_scheduled_run_follows_the_watermark_and_only_a_backfill_its_interval(
         DagRun(dag, run_type, run_type=run_type, interval=day).run()
     sent = [(each["window"]["kind"], each["tables"][0]["rows"]) for each in rig.manifests()]
     assert sent == [("incremental", 2), ("backfill", 1)]
+
+
+def test_events_and_lineage_name_a_bucket(rig, s3):
+    from airflow.providers.openlineage.extractors.base import DefaultExtractor
+
+    bucket = s3.new_bucket()
+    rig.connect("s3", s3.airflow_connection())
+    rig.configure(
+        tenants=[{"id": "acme", "value": 1}], destination=f"s3://{bucket}/{{tenant}}", destination_conn_id="s3"
+    )
+    run = DagRun(dag_of(rig, layout="compact"))
+    run.run()
+    [(_, extra)] = run.events
+    assert extra["destination"] == f"s3://{bucket}/acme"
+    assert extra["files"][0]["name"] in s3.files(bucket, "acme/")
+    [output] = DefaultExtractor(run.dag.get_task("acme")).extract().outputs
+    assert (output.namespace, output.name) == (f"s3://{bucket}", "acme")

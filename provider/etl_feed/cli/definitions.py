@@ -61,7 +61,7 @@ COMMANDS = (
         "check",
         "check",
         "Find every problem that a run would meet, and print each table's guarantee",
-        "It tries the connections, tables, keys, rights, export folder and SFTP login. It exports nothing.",
+        "It tries the connections, tables, keys, rights, export folder and destination. It exports nothing.",
         ["expenses.yaml", "expenses.yaml --tenant acme --output json"],
         *(_FEED_FILE, _TENANTS, _JOBS),
     ),
@@ -161,9 +161,10 @@ COMMANDS = (
         "verify",
         "verify",
         "Check a folder of received files, and print the order to load them in",
-        "It checks sizes, checksums, gaps and order against the manifests. It needs no connection.",
-        ["inbox"],
-        _flag("folder", "The folder that holds the files and their manifests", metavar="DIR"),
+        "It checks sizes, checksums, gaps and order against the manifests. A folder needs no connection.",
+        ["inbox", "s3://acme-data/inbox --conn-id acme_s3"],
+        _flag("folder", "The folder, or the bucket and prefix, that holds the files and manifests", metavar="DIR"),
+        _flag("--conn-id", "For a bucket: a connection that may list and read it", metavar="ID"),
     ),
 )
 

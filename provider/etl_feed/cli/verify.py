@@ -1,15 +1,21 @@
 """`verify`."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
 from etl_feed.cli.console import Console, columns, counted
 from etl_feed.engine.commands import verify as verifying
+from etl_feed.engine.commands.fetch import fetched
+from etl_feed.hooks import AirflowConnections
 
 
 def verify(args: Namespace, console: Console) -> bool:
-    verdict = verifying.verify(Path(args.folder))
+    is_bucket = "://" in args.folder or args.conn_id
+    source = fetched(args.folder, args.conn_id, AirflowConnections()) if is_bucket else nullcontext(Path(args.folder))
+    with source as folder:
+        verdict = verifying.verify(folder)
     for chain in verdict.chains:
         for title, loads in (("Load in this order", chain.load), ("Do not load yet", chain.held_back)):
             if loads:

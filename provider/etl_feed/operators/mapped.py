@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow.sdk import Context, conf
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_feed.assets import feed_alias, tenant_asset
+from etl_feed.assets import event_extra, feed_alias, tenant_asset
 from etl_feed.engine.feed.problems import listing
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.form import read_tenants
@@ -16,7 +16,7 @@ from etl_feed.operators.base import FeedTask, is_last_attempt
 from etl_feed.triggers import EtlClaimTrigger
 
 if TYPE_CHECKING:
-    from etl_feed.engine.ledger.rosters import Roster
+    from etl_feed.engine.ledger.rosters import Event, Roster
     from etl_feed.engine.run.pipeline import Pipeline
 
 _MOST_WATCHED = 20  # claims, by one trigger
@@ -94,9 +94,10 @@ class EtlShardsOperator(EtlTenantsOperator):
 class _Announcing(FeedTask):
     _announces = True
 
-    def _announce(self, context: Context, events: Sequence[tuple[str, dict[str, Any]]]) -> None:
-        for tenant, manifest in events:
-            context["outlet_events"][feed_alias(self.feed_name)].add(tenant_asset(self.feed_name, tenant), manifest)
+    def _announce(self, context: Context, events: Sequence["Event"]) -> None:
+        for tenant, manifest, bucket in events:
+            extra = event_extra(manifest, bucket)
+            context["outlet_events"][feed_alias(self.feed_name)].add(tenant_asset(self.feed_name, tenant), extra)
 
 
 class EtlShardOperator(_Announcing):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import Context
 
-from etl_feed.assets import feed_alias, tenant_asset
+from etl_feed.assets import event_extra, feed_alias, tenant_asset
 from etl_feed.engine.model.errors import ClaimBusy, PermanentError
 from etl_feed.operators import lineage
 from etl_feed.operators.base import TenantTask, is_last_attempt
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
 
     from etl_feed.engine.run.pipeline import Pipeline
+    from etl_feed.engine.run.report import Outcome
 
 
 class _ClaimingTask(TenantTask):
@@ -31,10 +32,10 @@ class _ClaimingTask(TenantTask):
 class _DeliveringTask(TenantTask):
     _announces = True
 
-    def _announce(self, context: Context, manifest: dict[str, Any] | None) -> None:
-        if manifest:
+    def _announce(self, context: Context, outcome: "Outcome") -> None:
+        if outcome.manifest:
             events = context["outlet_events"][feed_alias(self.feed_name)]
-            events.add(tenant_asset(self.feed_name, self.tenant), extra=manifest)
+            events.add(tenant_asset(self.feed_name, self.tenant), extra=event_extra(outcome.manifest, outcome.bucket))
 
 
 class EtlPreflightOperator(TenantTask):
@@ -105,7 +106,7 @@ class EtlDeliveryOperator(_DeliveringTask):
         pipeline = self._pipeline(context)
         with open_ledger(pipeline.connections, self.ledger_conn_id) as ledger:
             before = pipeline.outcome(ledger)
-        manifest = pipeline.step("deliver").manifest
+        outcome = pipeline.step("deliver")
         if not any_is_to_come(context, {task.task_id for task in self._tasks_of_tenant(EtlReportOperator)}):
             pipeline.report()
         # Events leave only when a task succeeds. So a retry still owes the event of an attempt that delivered
@@ -113,8 +114,8 @@ class EtlDeliveryOperator(_DeliveringTask):
         ti = context["ti"]
         is_retry = ti.try_number > ti.max_tries - (self.retries or 0) + 1
         if is_retry or not (before and before.manifest):
-            self._announce(context, manifest)
-        return manifest
+            self._announce(context, outcome)
+        return outcome.manifest
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
         return lineage.between(self._part_for_lineage(), lineage.export_folder, lineage.destination)
@@ -136,7 +137,7 @@ class EtlFeedOperator(_ClaimingTask, _DeliveringTask):
         if not outcome.ok:
             raise outcome.error or PermanentError(str(outcome))
         self.log.info("%s", outcome)
-        self._announce(context, outcome.manifest)
+        self._announce(context, outcome)
         return outcome.manifest
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":

@@ -8,9 +8,8 @@ from pydantic import AfterValidator
 
 from etl_feed.engine.feed.problems import Problem, quoted
 from etl_feed.engine.feed.values import Line
-from etl_feed.engine.model.buckets import BucketUrl
+from etl_feed.engine.model.buckets import SCHEMES, BucketUrl
 
-SCHEMES = ("s3", "gs", "abfs")
 MAX_PREFIX_BYTES = 700  # of the 1,024 of a key
 
 _PLACEHOLDER = re.compile(r"\{(feed|tenant)\}")

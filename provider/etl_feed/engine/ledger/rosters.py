@@ -10,6 +10,7 @@ from typing import Any
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.ledger.schema import SLOT_LOCK
+from etl_feed.engine.model.buckets import bucket_among
 
 SPARE_PLACES = 32  # each costs two connections to the ledger
 
@@ -28,6 +29,8 @@ _USUAL_SECONDS = """
         FROM etl_feed.run WHERE stream_id = s.id AND status = 'OK' AND purpose = 'feed' ORDER BY started_at DESC LIMIT 1
     ) last WHERE feed = %(feed)s
 """
+Event = tuple[str, dict[str, Any], str | None]  # the tenant, the manifest, and the bucket if it went to one
+
 # An event leaves only when its task succeeds, so a retry owes again what an earlier attempt took on.
 _TAKE_EVENTS = """
     UPDATE etl_feed.run r SET announced_by = %(series)s
@@ -36,7 +39,7 @@ _TAKE_EVENTS = """
       AND r.stream_id = s.id AND r.started_at > now() - interval '7 days' AND r.dag_id = %(dag)s
       AND starts_with(r.series, %(task)s || '/') AND coalesce(announced_by, %(series)s) = %(series)s
       AND r.delivered_at IS NOT NULL AND d.run_id = r.id
-    RETURNING r.id, s.tenant, d.manifest
+    RETURNING r.id, s.tenant, d.manifest, d.places
 """
 
 
@@ -123,11 +126,11 @@ class Roster:
         """How long each tenant's last good export took."""
         return dict(self._rows(_USUAL_SECONDS))
 
-    def take_events(self, task_id: str, tenants: Sequence[str] | None = None) -> list[tuple[str, dict[str, Any]]]:
-        """The tenant and manifest of each recent delivery by that task which no other has announced, oldest first."""
+    def take_events(self, task_id: str, tenants: Sequence[str] | None = None) -> list[Event]:
+        """Each recent delivery by that task which no other has announced, oldest first."""
         series = f"{self.holder.dag_run_id}/{self.holder.series}"
         rows = self._rows(_TAKE_EVENTS, task=task_id, series=series, tenants=tenants and list(tenants))
-        return [(tenant, json.loads(manifest)) for _, tenant, manifest in sorted(rows)]
+        return [(tenant, json.loads(manifest), bucket_among(places)) for _, tenant, manifest, places in sorted(rows)]
 
     def _execute(self, sql: str, **names: object) -> None:
         self.ledger.execute(sql, self._names(names))

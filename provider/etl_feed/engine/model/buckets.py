@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
+
+SCHEMES = ("s3", "gs", "abfs")
 
 
 class BucketUrl(NamedTuple):
@@ -23,6 +25,15 @@ class BucketUrl(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.prefix}".rstrip("/")
+
+
+def place_of(url: BucketUrl, service: str) -> str:
+    return f"{url} at {service}"
+
+
+def bucket_among(places: Sequence[str] | None) -> str | None:
+    """The URL of the one that is in a bucket."""
+    return next((place.rpartition(" at ")[0] for place in places or () if place.partition("://")[0] in SCHEMES), None)
 
 
 class Trouble(Enum):
@@ -63,9 +74,14 @@ class Upload(Protocol):
 
 
 class Bucket(Protocol):
-    """Each call is one request, which is never repeated, and fails with the errors of the store's own library."""
+    """No request is repeated, and each fails with the errors of the store's own library."""
 
     def look(self, key: str) -> StoredObject: ...
+
+    def keys(self, start: str) -> list[str]:
+        """Those that begin so. It may leave out those with a further slash."""
+
+    def read(self, key: str, into: BinaryIO) -> None: ...
 
     def begin(self, key: str, size: int, sha256: str) -> Upload: ...
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from etl_feed.engine.model.buckets import bucket_among
 from etl_feed.engine.model.manifest import manifest_name
 from etl_feed.engine.model.records import StoredFile
 
@@ -30,6 +31,10 @@ class Delivery(BaseModel):
     @property
     def manifest_name(self) -> str:
         return manifest_name(self.file.name)
+
+    @property
+    def bucket(self) -> str | None:
+        return bucket_among(self.places)
 
     @property
     def manifest_data(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Outcome:
     seconds: float | None = None
     tables: Sequence[TableCount] = ()
     manifest: dict[str, Any] | None = None  # of its delivery
+    bucket: str | None = None  # the `destination` that its delivery went to
     made_up_for: bool = False  # it failed, and a later run has ended well
     error: EtlFeedError | None = field(default=None, repr=False)  # only from `Pipeline.run`
 
@@ -52,6 +53,7 @@ def outcome_of(ledger: Database, run: Run) -> Outcome:
         seconds=((run.finished_at or run.heard_at) - run.started_at).total_seconds(),
         tables=run.export.tables if run.export else (),
         manifest=delivery.manifest_data if delivery else None,
+        bucket=delivery.bucket if delivery else None,
         made_up_for=run.status == "ERROR" and is_made_up_for(ledger, run.id),
     )
 

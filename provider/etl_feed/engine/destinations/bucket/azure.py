@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 from azure.core import MatchConditions, exceptions
 from azure.storage.blob import BlobBlock, BlobClient, ContainerClient
@@ -43,6 +44,12 @@ class AzureBucket:
     def look(self, key: str) -> StoredObject:
         found = self.container.get_blob_client(key).get_blob_properties()
         return StoredObject(found.size, found.metadata.get("sha256"))
+
+    def keys(self, start: str) -> list[str]:
+        return [blob.name for blob in self.container.walk_blobs(start)]
+
+    def read(self, key: str, into: BinaryIO) -> None:
+        self.container.download_blob(key).readinto(into)
 
     def begin(self, key: str, size: int, sha256: str) -> AzureUpload:
         return AzureUpload(self.container.get_blob_client(key), sha256)

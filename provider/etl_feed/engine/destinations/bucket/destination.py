@@ -9,7 +9,7 @@ from etl_feed.engine.destinations.bucket.prefix import Prefix
 from etl_feed.engine.destinations.bucket.publishing import Publisher
 from etl_feed.engine.destinations.bucket.requests import Refusal, Requests
 from etl_feed.engine.destinations.bucket.uploading import add_blocks
-from etl_feed.engine.model.buckets import BucketUrl, ObjectStore, Trouble
+from etl_feed.engine.model.buckets import BucketUrl, ObjectStore, Trouble, place_of
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import PermanentError
 
@@ -26,7 +26,7 @@ class BucketDestination(Destination):
     resumes = True
 
     def places(self) -> list[str]:
-        return [f"{self._url} at {self._store().service}"]
+        return [place_of(self._url, self._store().service)]
 
     def dataset(self) -> tuple[str, str]:
         return self._store().namespace(self._url.bucket), self._url.prefix or "/"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import requests
 from google.api_core.exceptions import GoogleAPICallError
@@ -53,6 +53,12 @@ class GcsBucket:
         blob = self.bucket.blob(key)
         blob.reload(timeout=self.timeout, retry=None)
         return StoredObject(blob.size, (blob.metadata or {}).get("sha256"))
+
+    def keys(self, start: str) -> list[str]:
+        return [blob.name for blob in self.bucket.list_blobs(prefix=start, delimiter="/", timeout=self.timeout)]
+
+    def read(self, key: str, into: BinaryIO) -> None:
+        self.bucket.blob(key).download_to_file(into, timeout=self.timeout, retry=None)
 
     def begin(self, key: str, size: int, sha256: str) -> GcsUpload:
         blob = self.bucket.blob(key)

@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from botocore import exceptions
 
@@ -43,6 +44,13 @@ class S3Bucket:
         found = self.client.head_object(Bucket=self.name, Key=key)
         metadata = {name.lower(): value for name, value in found["Metadata"].items()}
         return StoredObject(found["ContentLength"], metadata.get("sha256"))
+
+    def keys(self, start: str) -> list[str]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=start, Delimiter="/")
+        return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+    def read(self, key: str, into: BinaryIO) -> None:
+        shutil.copyfileobj(self.client.get_object(Bucket=self.name, Key=key)["Body"], into)
 
     def begin(self, key: str, size: int, sha256: str) -> S3Upload:
         begun = self.client.create_multipart_upload(Bucket=self.name, Key=key, Metadata={"sha256": sha256})
