@@ -55,7 +55,7 @@ class _Store:
         except Exception as error:  # of any kind, and perhaps passing: a hook may ask a server for a role's keys
             raise EtlFeedError(
                 f"Connection {self.fields.conn_id!r} cannot be used: Airflow's hook failed with "
-                f"{type(error).__name__}. Check its keys, role and extras with `airflow connections test`."
+                f"{type(error).__name__}. Check its keys, role and extras."
             ) from None
 
 

@@ -41,7 +41,7 @@ def test_a_wrong_key(rig, inbox):
 
 
 def test_a_wrong_bucket(rig, inbox):
-    inbox.log_in("writer")  # SeaweedFS would make the bucket for its owner
+    inbox.log_in("writer")
     rig.configure(destination=f"{inbox.server.scheme}://no-such-bucket/in")
     words = {"s3": "Check the bucket's name", "abfs": "There is no bucket no-such-bucket"}  # SeaweedFS only denies
     assert words[inbox.server.scheme] in str(refusal(rig, inbox))
