@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -56,36 +57,22 @@ def inbox(rig):
     return rig.inbox
 
 
-def assert_checks(check, inbox):
+def deliveries(inbox):
+    """The manifests and their files, in order."""
     manifests = sorted(inbox.glob("*.manifest.json"))
-    files = [path.with_name(path.name.removesuffix(".manifest.json")) for path in manifests]
-    assert check().stdout.splitlines() == [file.name for file in files]
-
-    stranger = inbox / "other.manifest.json"
-    stranger.write_text(manifests[0].read_text().replace('"acme"', '"globex"'))
-    assert "mixes feeds or tenants" in check().stderr
-    stranger.unlink()
-
-    manifests[1].unlink()
-    gap = check()
-    assert (bool(gap.returncode), gap.stdout) == (True, "")
-    assert "gap before sequence 3" in gap.stderr
-
-    manifests[0].unlink()
-    assert check().stdout.splitlines() == [files[2].name]
-
-    files[2].write_bytes(files[2].read_bytes().swapcase())
-    damaged = check()
-    assert (bool(damaged.returncode), damaged.stdout) == (True, "")
+    return manifests, [path.with_name(path.name.removesuffix(".manifest.json")) for path in manifests]
 
 
 def at_the_tenant(rig, **variables):
     """The handout's loader, and the options to run it with."""
     programs = [tools.program(*tool) for tool in (("jq", "jq"), ("unzip", "unzip"), ("postgres", "psql"))]
     path = os.pathsep.join([*(str(Path(program).parent) for program in programs), os.environ["PATH"]])
-    check, load = blocks(HANDOUT, "sh")
-    (rig.inbox / "check.sh").write_text(check)
+    [load] = blocks(HANDOUT, "sh")
     return load, {"cwd": rig.inbox, "env": {"PATH": path, "DATABASE_URL": rig.receiver.uri, **variables}}
+
+
+def notes(rig):
+    return {note for (note,) in rig.receiver.query("SELECT note FROM item")}
 
 
 def test_the_tenants_loader_decrypts_and_checks_the_signer(rig, keyring, gpg_on_path):
@@ -101,19 +88,51 @@ def test_the_tenants_loader_decrypts_and_checks_the_signer(rig, keyring, gpg_on_
     assert rig.receiver.query("SELECT id, note FROM item ORDER BY id") == [(1, "a"), (2, "b")]
 
 
-def test_the_tenants_shell_scripts_check_and_load(rig, inbox):
-    load, options = at_the_tenant(rig)
-
-    run(["sh", "-c", load], **options)
-
-    assert rig.receiver.query("SELECT id, note FROM item ORDER BY id") == [(1, "version 2"), (2, "version 2")]
-    rig.receiver.execute("DELETE FROM item")
-    run(["sh", "-c", load], **options)
-    assert rig.receiver.query("SELECT FROM item") == []
+def test_the_handouts_manifest_has_the_keys_of_a_real_one(rig, inbox):
     example, real = json.loads(*blocks(HANDOUT, "json")), rig.manifests()[1]
     for part in (lambda m: m, lambda m: m["window"], lambda m: m["files"][0], lambda m: m["tables"][0]):
         assert list(part(example)) == list(part(real))
-    assert_checks(lambda: run(["sh", "check.sh"], check=False, **options), inbox)
+
+
+@pytest.mark.parametrize("fault", ["lost", "damaged"])
+@pytest.mark.parametrize("repair", ["resend", "rewind"])
+def test_the_tenants_loader_stops_at_a_gap_until_the_sender_closes_it(rig, inbox, fault, repair):
+    (load, options), (manifests, files) = at_the_tenant(rig), deliveries(inbox)
+    files[1].write_bytes(files[1].read_bytes().swapcase())
+    if fault == "lost":
+        manifests[1].unlink()
+    gap = run(["sh", "-c", load], check=False, **options)
+    assert (bool(gap.returncode), notes(rig)) == (True, {"version 0"})
+    assert "Sequence 2 is due" in gap.stderr
+
+    files[1].unlink()
+    manifests[1].unlink(missing_ok=True)
+    if repair == "resend":
+        rig.pipeline().resend(1)
+    else:
+        rig.pipeline().rewind(None)
+        rig.run()
+    for _ in range(3):  # the second time, it clears away a file that was replaced
+        run(["sh", "-c", load], **options)
+        assert notes(rig) == {"version 2"}
+    assert rig.on_server() == []
+
+
+def test_the_tenants_loader_takes_no_script_that_cannot_check_its_turn(rig):
+    rig.configure(zip=True, track_position=False)
+    rig.run()
+    load, options = at_the_tenant(rig)
+    assert "does not keep its own order" in run(["sh", "-c", load], check=False, **options).stderr
+    assert rig.receiver.query("SELECT to_regclass('item')") == [(None,)]
+
+
+def test_the_loader_of_the_first_release_still_loads(rig, inbox):
+    check, load = blocks(run(["git", "show", "f96b11d:docs/for-tenants.md"], cwd=DOCS).stdout, "sh")
+    (inbox / "check.sh").write_text(check)
+    for _ in range(2):  # also after its list is lost
+        run(["sh", "-c", load], **at_the_tenant(rig)[1])
+        assert notes(rig) == {"version 2"}
+        (inbox / "loaded.txt").unlink()
 
 
 @pytest.mark.heavy
@@ -129,4 +148,8 @@ def test_the_tenants_powershell_script_checks(inbox, tmp_path):
         "POWERSHELL_TELEMETRY_OPTOUT": "1",
         "POWERSHELL_UPDATECHECK": "Off",
     }
-    assert_checks(lambda: run([pwsh, "-NoProfile", "-File", script], check=False, cwd=inbox, env=env), inbox)
+    check, files = partial(run, [pwsh, "-NoProfile", "-File", script], cwd=inbox, env=env), deliveries(inbox)[1]
+    assert check().stdout.splitlines() == [file.name for file in files]
+    files[2].write_bytes(files[2].read_bytes().swapcase())
+    damaged = check(check=False)
+    assert (bool(damaged.returncode), damaged.stdout) == (True, "")

@@ -19,24 +19,25 @@ public class H2Session {
         BufferedReader requests = new BufferedReader(new InputStreamReader(System.in, UTF_8));
         for (String line; (line = requests.readLine()) != null; ) {
             try {
-                answer(new String(HEX.parseHex(line), UTF_8));
-                System.out.println("done");
+                int changed = answer(new String(HEX.parseHex(line), UTF_8));
+                System.out.println("done " + changed);
             } catch (SQLException error) {
                 System.out.println("error " + hex(error.getMessage()));
             }
         }
     }
 
-    static void answer(String request) throws SQLException {
+    static int answer(String request) throws SQLException {
         if (request.startsWith("jdbc:")) {
             if (connection != null) connection.close();
             connection = DriverManager.getConnection(request);
             connection.setAutoCommit(false);
-            return;
+            return 0;
         }
         try (Statement statement = connection.createStatement()) {
             statement.setEscapeProcessing(false);
             if (statement.execute(request)) print(statement.getResultSet());
+            return connection.isClosed() ? 0 : Math.max(statement.getUpdateCount(), 0);
         }
     }
 

@@ -25,7 +25,7 @@ class Receiver(ABC):
 
     @abstractmethod
     def load(self, path):
-        """Load a delivered file as its header says. Raises LoadError."""
+        """Load a delivered file as its header says, and return what the client printed. Raises LoadError."""
 
     @abstractmethod
     def execute(self, statement):
@@ -64,6 +64,7 @@ def load_command(path, **placeholders):
 def require_success(result):
     if result.returncode:
         raise LoadError(f"status {result.returncode}: {result.stdout[-500:]}{result.stderr[-1500:]}")
+    return result.stdout + result.stderr
 
 
 def assert_same_rows(receiver, source, table, where="true"):

@@ -30,7 +30,7 @@ def read_records(data, delimiter=",", null=""):
 
 
 class CsvReceiver(Receiver):
-    """Keeps the rows in memory. A file does not say which columns are the key, so it looks that up in the source."""
+    """Keeps the rows in memory. It looks the key up in the source, so as not to take the manifest's word for it."""
 
     dialect = "csv"
 

@@ -25,12 +25,13 @@ class H2(Server):
         self.run(f"jdbc:h2:mem:{database};MODE={mode};DB_CLOSE_DELAY=-1")
 
     def run(self, statement):
-        """The statement's rows, as dicts of text."""
+        """The statement's rows, as dicts of text. `changed` then has the number of rows that it changed."""
         print(statement.encode().hex(), file=self._jvm.stdin, flush=True)
         rows = []
         while True:
             kind, *fields = self._jvm.stdout.readline().split()
             if kind == "done":
+                self.changed = int(fields[0])
                 return rows
             if kind == "error":
                 raise LoadError(_text(fields[0])[:1500])

@@ -1,8 +1,10 @@
 """Receivers that are the real thing, loaded by their own clients."""
 
 import contextlib
+import copy
 import secrets
 import sqlite3
+from dataclasses import replace
 
 import pymysql
 
@@ -19,10 +21,18 @@ class PostgresReceiver(Receiver):
 
     def load(self, path):
         program, *arguments = load_command(path, DATABASE=self.database.uri)
-        require_success(run([tools.program("postgres", program), *arguments], check=False))
+        return require_success(run([tools.program("postgres", program), *arguments], check=False))
 
     def execute(self, statement):
         self.database.execute(statement)
+
+    def as_writer(self, login):
+        """The same database, for a new login that may only read and write the rows of today's tables."""
+        self.execute(f"""
+            CREATE ROLE {login} LOGIN PASSWORD '{login}';
+            GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {login}
+        """)
+        return PostgresReceiver(replace(self.database, user=login, password=login))
 
     def rows(self, table):
         with contextlib.closing(self.database.connect()) as connection, connection.cursor() as cursor:
@@ -40,7 +50,7 @@ class MySqlReceiver(Receiver):
     dialect = "mysql"
 
     def __init__(self, server):
-        self._server = server
+        self._server, self._login = server, "root"
         self._name = f"db_{secrets.token_hex(4)}"
         self._connection = pymysql.connect(
             unix_socket=str(server.socket), user="root", autocommit=True, conv={}, ssl_disabled=True
@@ -51,7 +61,7 @@ class MySqlReceiver(Receiver):
     def load(self, path):
         _program, *arguments, _redirect, _file = load_command(path, DATABASE=self._name)
         with path.open("rb") as script:
-            require_success(self._server.client(*arguments, stdin=script, check=False))
+            return require_success(self._server.client(f"--user={self._login}", *arguments, stdin=script, check=False))
 
     def execute(self, statement):
         with self._connection.cursor() as cursor:
@@ -61,6 +71,13 @@ class MySqlReceiver(Receiver):
         with self._connection.cursor() as cursor:
             cursor.execute(f"SELECT * FROM {self.quote(table)}")
             return _as_dicts(cursor)
+
+    def as_writer(self, login):
+        self.execute(f"CREATE USER {login}@localhost")
+        self.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {self._name}.* TO {login}@localhost")
+        writer = copy.copy(self)
+        writer._login = login
+        return writer
 
     def quote(self, name):
         return "`" + name.replace("`", "``") + "`"
@@ -82,7 +99,7 @@ class SqliteReceiver(Receiver):
         program, *arguments, _redirect, _file = load_command(path, DATABASE=self._file)
         command = [tools.program("sqlite", program), "-cmd", "PRAGMA foreign_keys = ON", *arguments]
         with path.open("rb") as script:
-            require_success(run(command, stdin=script, cwd=self._file.parent, check=False))
+            return require_success(run(command, stdin=script, cwd=self._file.parent, check=False))
 
     def execute(self, statement):
         with contextlib.closing(sqlite3.connect(self._file, isolation_level=None)) as connection:

@@ -1,5 +1,7 @@
 """A rig's feed, joined to a receiver."""
 
+import re
+
 from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import assert_same_rows
 
@@ -40,3 +42,16 @@ class Tenant:
             SELECT row_key, column_name, error_code, message FROM etl_feed.etl_reject WHERE table_name = %s AND is_open
         """
         return {key: tuple(details) for key, *details in self.rig.ledger.query(query, [table])}
+
+    def make(self, *statements):
+        """Run the tenant's own SQL. Names in <angle brackets> are written as its database needs them."""
+        for statement in statements:
+            self.receiver.execute(re.sub(r"<(\w+)>", lambda name: self.receiver.quote(name[1]), statement))
+
+    def held(self, table, *columns):
+        """The receiver's rows, sorted, as tuples of text."""
+        rows = [{name.lower(): value for name, value in row.items()} for row in self.receiver.rows(table)]
+        return sorted((tuple(row[name] for name in columns or row) for row in rows), key=str)
+
+    def position(self):
+        return [int(sequence) for (sequence,) in self.held("etl_feed_position", "sequence") if sequence]

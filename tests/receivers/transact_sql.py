@@ -12,12 +12,14 @@ from sandbox import tools
 from sandbox.processes import LOOPBACK, run
 from tests.receivers.base import LoadError, load_command, require_success
 from tests.receivers.client_rules import QUOTED
-from tests.receivers.stand_in import LITERAL, StandIn, outside_quotes, unquoted
+from tests.receivers.stand_in import LINKS, LITERAL, StandIn, outside_quotes, unquoted
 from tests.receivers.tds_stub import TdsStub
 
 _STATEMENT_START = r"\n(?=(?:ALTER|BEGIN|COMMIT|CREATE|DELETE|EXECUTE|IF|INSERT|MERGE|SET|THROW|UPDATE)\b)"
-_HAS_TABLE = r"(SELECT 1 FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = {})"
-_HAS_COLUMN = r"(SELECT 1 FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_NAME = {} AND COLUMN_NAME = {})"
+_FULL_NAME = "TABLE_SCHEMA || '.' || TABLE_NAME"
+_IS_TABLE = f"{{}} IN (TABLE_NAME, {_FULL_NAME})"
+_HAS_TABLE = f"(SELECT {_FULL_NAME} FROM INFORMATION_SCHEMA.TABLES WHERE {_IS_TABLE})"
+_HAS_COLUMN = f"(SELECT 1 FROM INFORMATION_SCHEMA.COLUMNS WHERE {_IS_TABLE} AND COLUMN_NAME = {{}})"
 
 
 class _TransactSql(StandIn):
@@ -34,10 +36,19 @@ class _TransactSql(StandIn):
         self.batches.append(batch)
         statements = iter(re.split(_STATEMENT_START, re.sub(r"^--.*\n", "", batch, flags=re.MULTILINE).strip()))
         for statement in statements:
-            if test := re.fullmatch(r"IF (.*?)(?: (DROP TABLE #.*|BEGIN ROLLBACK .* END))?", statement):
+            if test := re.fullmatch(
+                r"IF (.*?)(?:[ \n](DROP TABLE #.*|BEGIN (?:IF .* )?ROLLBACK .* END|RETURN|(?<=\n)SELECT .*))?",
+                statement,
+            ):
                 action = test[2] or next(statements)
-                if self._holds(test[1]):
-                    self._run_statement(action)
+                if not self._holds(test[1]):
+                    continue
+                if action == "BEGIN IF @@trancount > 0 ROLLBACK TRANSACTION RETURN END":
+                    self._run("ROLLBACK")
+                    return
+                if action == "RETURN":
+                    return
+                self._run_statement(action)
             else:
                 self._run_statement(statement)
 
@@ -48,10 +59,12 @@ class _TransactSql(StandIn):
     def _run_statement(self, statement):
         if statement.startswith("THROW"):
             raise LoadError(statement)
+        if dynamic := re.fullmatch(rf"EXECUTE \(({LITERAL})\);?", statement):
+            statement = unquoted(dynamic[1])
         if statement.startswith(("BEGIN TRANSACTION", "COMMIT TRANSACTION")):
             self._in_transaction = statement.startswith("BEGIN")
         elif not statement.startswith("SET "):
-            self._run(re.sub("^CREATE TABLE #", "CREATE LOCAL TEMPORARY TABLE #", statement))
+            self._run_and_print(re.sub("^CREATE TABLE #", "CREATE LOCAL TEMPORARY TABLE #", statement))
         if not self._in_transaction:
             self._run("COMMIT")
 
@@ -61,7 +74,7 @@ def _from_utf16(match):
 
 
 def _without_brackets(literal):
-    return "'" + literal[2:-2].replace("]]", "]") + "'"
+    return "'" + literal[2:-2].replace("].[", ".").replace("]]", "]") + "'"
 
 
 class SqlServerStandIn(_TransactSql):
@@ -73,6 +86,12 @@ class SqlServerStandIn(_TransactSql):
         r"OBJECT_ID\('tempdb\.\.(#\w+)'\)": _HAS_TABLE.format(r"UPPER('\1')"),
         rf"OBJECT_ID\(N({LITERAL})\)": lambda match: _HAS_TABLE.format(_without_brackets(match[1])),
         rf"COL_LENGTH\(N({LITERAL}), N({LITERAL})\)": lambda m: _HAS_COLUMN.format(_without_brackets(m[1]), m[2]),
+        rf"SCHEMA_ID\(N({LITERAL})\)": r"(SELECT 1 FROM INFORMATION_SCHEMA.SCHEMATA WHERE SCHEMA_NAME = \1)",
+        r"sys.foreign_keys WHERE referenced_object_id": f"{LINKS} WHERE parent",
+        " AND parent_object_id IN": " AND child IN",
+        r"count_big\(": "count(",
+        r"(?<!\.)(\[(?:[^]\n]|]])*+]) COLLATE Latin1_General_100_BIN2 =": r"UTF8TOSTRING(STRINGTOUTF8(\1)) =",
+        r"CAST\(0x(\w*) AS varchar\(max\)\)": r"UTF8TOSTRING(X'\1')",
         r"\[((?:[^]\n]|]])*+)]": lambda match: identifier(match[1].replace("]]", "]")),
         r"datetimeoffset(\(\d\))?": r"timestamp\1 with time zone",
         r" COLLATE \w+| NONCLUSTERED": "",
@@ -99,10 +118,14 @@ class SybaseStandIn(_TransactSql):
             _HAS_COLUMN.format(r"\1", r"\2")
         ),
         rf"object_id\(({LITERAL})\)": _HAS_TABLE.format(r"\1"),
+        r"sysreferences WHERE reftabid": f"{LINKS} WHERE parent",
+        " AND tableid IN": " AND child IN",
+        r"count_big\(": "count(",
+        rf"compare\(({QUOTED}), (.*?), 'binary'\) = 0": r"STRINGTOUTF8(\1) = STRINGTOUTF8(\2)",
         r"\buni(varchar|char|text)\b": r"\1",
         r"\bbig(datetime|time)\b": lambda match: "time(6)" if match[1] == "time" else "timestamp(6)",
         r"^INSERT #": "INSERT INTO #",
-        rf"^UPDATE ({QUOTED}) SET (.*)\nFROM \1, (#\w+) WHERE (.*)": (
+        rf"^UPDATE ((?:(?:{QUOTED})\.?)+) SET (.*)\nFROM \1, (#\w+) WHERE (.*)": (
             r"MERGE INTO \1 USING \3 ON (\4) WHEN MATCHED THEN UPDATE SET \2"
         ),
     }
@@ -125,8 +148,6 @@ class SybaseStandIn(_TransactSql):
         if re.match(r"BEGIN ROLLBACK TRANSACTION RAISERROR .* syb_quit\(\)", statement):
             self._has_quit = True
             raise LoadError(self._error or statement)
-        if dynamic := re.fullmatch(rf"EXECUTE \(({LITERAL})\)", statement):
-            statement = unquoted(dynamic[1])
         try:
             super()._run_statement(statement)
             self._error = None

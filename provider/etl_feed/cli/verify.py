@@ -15,7 +15,7 @@ def verify(args: Namespace, console: Console) -> bool:
     is_bucket = "://" in args.folder or args.conn_id
     source = fetched(args.folder, args.conn_id, AirflowConnections()) if is_bucket else nullcontext(Path(args.folder))
     with source as folder:
-        verdict = verifying.verify(folder)
+        verdict = verifying.verify(folder, args.after)
     for chain in verdict.chains:
         for title, loads in (("Load in this order", chain.load), ("Do not load yet", chain.held_back)):
             if loads:

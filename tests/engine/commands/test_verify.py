@@ -153,3 +153,34 @@ def test_a_decrypted_copy_beside_its_file_is_no_fault(folder):
     verdict = verify(folder)
     assert verdict.faults == []
     assert "decrypted from acme_1.txt.pgp" in verdict.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("links", "after", "order", "fault"),
+    [
+        ([(1, None), (2, 1), (3, 2)], 1, [2, 3], None),
+        ([(1, None), (2, 1)], 2, [], None),
+        ([], 2, [], None),
+        ([(3, 2), (4, 3)], 2, [3, 4], None),
+        ([(3, 2), (4, 3)], 1, [], "Sequence 2 is due"),
+        ([(2, 1)], 0, [], "Sequence 1 is due"),
+        ([(1, None), (3, 1)], 1, [3], None),
+        ([(1, None), (3, 1)], 2, [3], None),
+    ],
+)
+@pytest.mark.parametrize("says_after", [True, False])
+def test_a_folder_against_the_receivers_position(folder, links, after, order, fault, says_after):
+    for sequence, previous in links:
+        deliver(folder, sequence, previous, **({"after": previous or 0} if says_after else {}))
+    verdict = verify(folder, after)
+    assert loadable(verdict) == order
+    assert fault in " ".join(verdict.faults) if fault else not verdict.faults
+
+
+@pytest.mark.parametrize(("rewound_to", "order"), [(0, [1, 4]), (1, [1, 4]), (2, [1])])
+def test_the_file_after_a_rewind_closes_a_gap_if_it_goes_back_far_enough(folder, rewound_to, order):
+    deliver(folder, 1, None, after=0)
+    deliver(folder, 3, 2, after=2)
+    deliver(folder, 4, 3, after=rewound_to)
+    verdict = verify(folder)
+    assert (loadable(verdict), bool(verdict.faults)) == (order, 4 not in order)

@@ -1,6 +1,5 @@
 """The text of the scripts that spell values as literals. tests/receivers loads them."""
 
-import json
 import re
 import tracemalloc
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from etl_feed.engine.formats.delimiters import delimiter_problem
 from etl_feed.engine.model.columns import Target
 from etl_feed.engine.model.errors import PermanentError
-from tests.engine.formats.writing import DIALECTS, LITERAL_DIALECTS, Memory, column, copied, format_of, key, written
+from tests.engine.formats.writing import DIALECTS, LITERAL_DIALECTS, column, format_of, key, written
 
 NOTES = Target("note", (key(), column("text")))
 COPY_ESCAPES = str.maketrans(
@@ -63,9 +62,10 @@ def test_text_literals_mean_their_values(name, values):
     assert name in ("mysql", "sqlite") or all(re.fullmatch(rb"[ -#%-~]+", literal) for literal in literals)
     for value, cell in zip(values, cells, strict=True):
         if value:
-            pieces = speller.pieces(cell, 50)
+            pieces = [piece() for piece in speller.pieces(cell, 70)]
             assert "".join(read_literal(piece.decode()) for piece in pieces) == value
-            assert max(map(len, pieces)) <= 50
+            assert max(map(len, pieces)) <= 70
+            assert read_literal(b"".join(part() for part in speller.parts(cell)).decode()) == value
 
 
 @pytest.mark.parametrize("name", LITERAL_DIALECTS)
@@ -76,26 +76,6 @@ def test_rows_keep_their_order_around_long_values_and_across_statements(source, 
     ]
     script = written(source, format_of(name), NOTES, rows).script.decode()
     assert [int(number) for number in re.findall(r"(?:\(|SELECT )(10\d{4})\b", script)] == [row[0] for row in rows]
-
-
-@pytest.mark.parametrize("name", [*DIALECTS, "csv"])
-def test_a_resumed_file_equals_one_written_at_a_go(source, name):
-    file_format, untouched = format_of(name), Target("untouched", (key(),))
-    block = copied(source, file_format, NOTES.columns, [(1, "a"), (2, None)])
-
-    def file(*, resumed):
-        output = Memory()
-        writer = file_format.writer(output)
-        writer.begin([NOTES, untouched], "A test")
-        for _batch in range(2):
-            with writer.rows(NOTES) as sink:
-                sink(block)
-            if resumed:
-                writer = format_of(name).writer(output, json.loads(json.dumps(writer.checkpoint())))
-        writer.end()
-        return output.members
-
-    assert file(resumed=True) == file(resumed=False)
 
 
 @pytest.mark.parametrize("name", ["mssql", "sybase"])
@@ -160,16 +140,20 @@ def test_db2_appends_what_one_statement_cannot_hold(source):
         written(source, format_of("db2"), Target("file", files.columns[1:]), [(content,)])
 
 
-@pytest.mark.parametrize("name", LITERAL_DIALECTS)
-def test_memory_does_not_grow_with_large_values(name):
-    writer = format_of(name).writer(SimpleNamespace(write=len))
+@pytest.mark.parametrize("name", [*DIALECTS, "csv"])
+def test_a_huge_value_is_written_in_little_memory(name):
+    writer = format_of(name).writer(SimpleNamespace(write=lambda *data: None))
+    block = (
+        b'1,"' + '""é\n'.encode() * 4_000_000 + b'"\n'
+        if name == "csv"
+        else b"1\t" + r"aé'\n".encode() * 3_300_000 + b"\n"
+    )
     tracemalloc.start()
     try:
         with writer.rows(NOTES) as sink:
-            for number in range(8):
-                sink(b"%d\t%s\n" % (number, b"a" * 1_000_000 + "é".encode()))
+            sink(block)
         kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert kept < 1_000_000
-    assert peak < 40_000_000
+    assert peak < len(block) * (3 if name == "oracle" else 1)  # SQL*Plus takes it in pieces of a few hundred bytes

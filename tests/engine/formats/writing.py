@@ -75,18 +75,23 @@ def copied(source, file_format, columns, rows):
         return block.getvalue()
 
 
-def written(source, file_format, target, rows=(), *, deleted=(), detached=(), title="A test"):
+def written(source, file_format, target, rows=(), *, deleted=(), detached=(), title="A test", turn=None):
     """A whole file for one table."""
     output = Memory()
     writer = file_format.writer(output)
-    writer.begin([target], title)
-    with writer.rows(target) as sink:
-        if rows:
-            sink(copied(source, file_format, target.columns, rows))
+    writer.begin([target], title, turn)
+
+    def write(step, columns, values):
+        with step as sink:
+            if values:
+                sink(copied(source, file_format, columns, values))
+
+    if detached:
+        write(writer.detach(target, dict.fromkeys(detached)), target.key, deleted)
     if deleted:
-        keys = copied(source, file_format, target.key, deleted)
-        for step in [writer.detach(target, dict.fromkeys(detached))] * bool(detached) + [writer.deletes(target)]:
-            with step as sink:
-                sink(keys)
-    writer.end()
+        write(writer.early_deletes(target), target.key, deleted)
+    write(writer.rows(target), target.columns, rows)
+    if deleted:
+        write(writer.deletes(target), target.key, deleted)
+    writer.end(turn and {target.name: len(rows)})
     return output

@@ -11,7 +11,7 @@ from typing import IO
 from etl_feed.engine.database import BLOCK_SIZE, Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.ledger.runs import Run, find_stream, get_run, newest_export
+from etl_feed.engine.ledger.runs import Run, find_stream, get_run, newest_export, note_downloaded
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import PermanentError, raise_all
@@ -49,6 +49,8 @@ def download(ledger: Database, access: Access, sequence: int | None, folder: Pat
     manifest = folder / delivery.manifest_name if delivery else None
     for path in filter(None, (target, manifest)):
         _require_free(path)
+    if not delivery:
+        note_downloaded(ledger, run)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with locate(file).open("rb") as content:

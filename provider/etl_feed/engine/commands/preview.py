@@ -17,6 +17,7 @@ from etl_feed.engine.run.guards import slips, unaccepted_value
 from etl_feed.engine.run.preflight import Findings, examine
 from etl_feed.engine.run.window import Window, choose_window
 from etl_feed.engine.run.work import Access
+from etl_feed.engine.source.catalog import tables_with_column
 from etl_feed.engine.source.position import position_of, source_surprise
 
 
@@ -33,6 +34,7 @@ def check(access: Access) -> Findings:
         findings.problems += _stops(access)
     if _has_no_rows(access, findings):
         findings.warnings.append(f"No row is this tenant's yet. Is its `value` right? It is {feed.value!r}.")
+    findings.warnings += _unsent_tables(access, findings)
     if (feed.email or feed.alert_email) and not feed.email_file:
         try:
             access.mailer().check()
@@ -55,6 +57,16 @@ def _stops(access: Access) -> list[EtlFeedError]:
         run = f"airflow etl-feed run FEED_FILE --tenant {access.feed.tenant} --accept"
         stops.append(PermanentError(f"{surprise} If that is meant, run `{run}`.", remedy=ACCEPT))
     return stops
+
+
+def _unsent_tables(access: Access, findings: Findings) -> list[str]:
+    """Only `check` says this: a run's log goes to the tenant."""
+    if not (findings.tables and (column := access.feed.tenant_column)):
+        return []
+    with access.source() as (source, _):
+        names = tables_with_column(source, column, besides=[plan.relation for plan in findings.tables])
+    some = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    return [f"Tables with {column} that the feed does not send, the newest first: {some}."] if names else []
 
 
 def _has_no_rows(access: Access, findings: Findings) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.feed.problems import suggestion
-from etl_feed.engine.ledger import deliveries, record
+from etl_feed.engine.ledger import bases, deliveries, record
 from etl_feed.engine.ledger.legs import legs_of
 from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.shapes import repeat_alterations
@@ -57,6 +57,8 @@ def rewind(work: Work, wish: Rewind) -> str:
         after = record.sequence_at(ledger, stream_id, to)
         for target in targets or (None,):
             record.doubt_sequences(ledger, stream_id, after, last, target, replace=wish.replace)
+        if not targets:
+            bases.go_back(ledger, stream_id, after)
         repeat_alterations(ledger, stream_id, targets)
         deliveries.outdate_other_runs(ledger, stream_id, session.run.id)
         note_granted(ledger, session.run.id)

@@ -38,13 +38,13 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(folder: Path) -> Verdict:
-    """Subfolders and hidden files, such as uploads under way, are left alone."""
+def verify(folder: Path, after: int | None = None) -> Verdict:
+    """`after` is the last sequence that the receiver has loaded. Subfolders and hidden files are left alone."""
     try:
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()}
     except OSError as error:
         raise FeedError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    return _Inspection(folder, names).verdict()
+    return _Inspection(folder, names, after).verdict()
 
 
 class _Fault(Exception):
@@ -52,8 +52,8 @@ class _Fault(Exception):
 
 
 class _Inspection:
-    def __init__(self, folder: Path, names: set[str]) -> None:
-        self._folder, self._names = folder, names
+    def __init__(self, folder: Path, names: set[str], after: int | None) -> None:
+        self._folder, self._names, self._after = folder, names, after
         self._verdict = Verdict()
         self._unlisted = {name for name in names if not name.endswith(SUFFIX)}
 
@@ -62,8 +62,11 @@ class _Inspection:
         manifests = sorted(self._manifests(), key=lambda manifest: (manifest.feed, manifest.tenant, manifest.sequence))
         listed = {file.name for manifest in manifests for file in manifest.files}
         self._unlisted -= listed
-        for (feed, tenant), group in groupby(manifests, lambda manifest: (manifest.feed, manifest.tenant)):
-            verdict.chains.append(self._follow(Chain(feed, tenant), self._without_replaced(list(group))))
+        groups = {whom: list(group) for whom, group in groupby(manifests, lambda each: (each.feed, each.tenant))}
+        if self._after is not None and len(groups) > 1:
+            raise FeedError(f"{self._folder} mixes feeds or tenants, and --after is the position of one. Part them.")
+        for (feed, tenant), group in groups.items():
+            verdict.chains.append(self._follow(Chain(feed, tenant), self._without_replaced(group)))
         patterns = set(map(_pattern, listed))
         for name in sorted(self._unlisted):
             if name + SUFFIX in self._names:
@@ -74,7 +77,7 @@ class _Inspection:
                 verdict.faults.append(f"{name} has no manifest. It may still be arriving; do not load it without one.")
             else:
                 verdict.notes.append(f"{name} is in no manifest, and was not checked.")
-        if not manifests and not verdict.faults:
+        if not manifests and not verdict.faults and self._after is None:
             verdict.faults.append(f"{self._folder} holds no file whose name ends in {SUFFIX}.")
         return verdict
 
@@ -115,25 +118,45 @@ class _Inspection:
 
     def _follow(self, chain: Chain, manifests: list[ManifestHead]) -> Chain:
         sequences = {manifest.name: manifest.sequence for manifest in manifests}
-        whom, intact = f"{chain.feed} for {chain.tenant}", True
+        whom, verdict = f"{chain.feed} for {chain.tenant}", self._verdict
+        manifests = [manifest for manifest in manifests if manifest.sequence > (self._after or 0)]
+        position = self._after  # of a receiver that has loaded all of `chain.load`
+        faults: list[str] = []
         for before, manifest in zip([None, *manifests], manifests, strict=False):
-            broken_link = self._link_fault(before, manifest, sequences) if before else self._start_fault(manifest)
-            faults = [*filter(None, [broken_link, *map(self._file_fault, manifest.files)])]
-            self._verdict.faults += [f"{whom}, sequence {manifest.sequence}: {fault}" for fault in faults]
-            intact = intact and not faults
-            loads = chain.load if intact else chain.held_back
-            loads += [Load(manifest.sequence, file.name) for file in manifest.files]
-        if chain.load and (previous := manifests[0].previous):
-            self._verdict.notes.append(
+            own = [*filter(None, map(self._file_fault, manifest.files))]
+            # After a rewind, a file stands in for those before it.
+            stands_in = manifest.after is not None and manifest.after <= (position or 0) < manifest.sequence
+            if stands_in and not own:
+                verdict.notes += [
+                    f"{load.file} was replaced by {manifest.files[0].name}: skip it." for load in chain.held_back
+                ]
+                chain.held_back, faults = [], []
+            if stands_in and before:
+                self._note_skipped(before, manifest)
+            elif before:
+                own[:0] = filter(None, [self._link_fault(before, manifest, sequences)])
+            elif not stands_in:
+                own[:0] = filter(None, [self._start_fault(manifest, sequences)])
+            faults += [f"{whom}, sequence {manifest.sequence}: {fault}" for fault in own]
+            (chain.held_back if faults else chain.load).extend(Load(manifest.sequence, f.name) for f in manifest.files)
+            position = position if faults else manifest.sequence
+        verdict.faults += faults
+        if chain.load and self._after is None and (previous := manifests[0].previous) and manifests[0].after != 0:
+            verdict.notes.append(
                 f"{whom} starts here at sequence {manifests[0].sequence}. "
-                f"The file before it, {previous.removesuffix(SUFFIX)}, must have been loaded, "
-                "unless the sender has told you that this one takes its place."
+                f"The file before it, {previous.removesuffix(SUFFIX)}, must have been loaded: --after checks that."
             )
         return chain
 
-    def _start_fault(self, first: ManifestHead) -> str | None:
-        """A folder may start anywhere in the chain, but not after a delivery of which a part is here."""
+    def _start_fault(self, first: ManifestHead, sequences: dict[str, int]) -> str | None:
+        """Without a position, a folder may start anywhere, but not after a delivery of which a part is here."""
         previous = first.previous
+        if self._after is not None:
+            needed = first.after
+            if needed is None:
+                needed = min(sequences.get(previous, first.sequence), first.sequence - 1) if previous else 0
+            due = f"it comes too early. Sequence {self._after + 1} is due: ask for a resend from there."
+            return due if needed > self._after else None
         if previous in (None, first.name) or not {previous, previous.removesuffix(SUFFIX)} & self._names:
             return None
         return f"it must wait for {previous}, which is missing, damaged or out of order."
@@ -149,12 +172,11 @@ class _Inspection:
             return f"out of order: it follows {follows}, but sequence {before.sequence} is {before.name}."
         return (
             f"there is a gap before it: {manifest.previous} is missing. "
-            f"Ask for a resend from sequence {before.sequence + 1}; if the sender makes one new delivery in its place, "
-            "remove all that came before that one."
+            f"Ask for a resend from sequence {before.sequence + 1}."
         )
 
     def _note_skipped(self, before: ManifestHead, manifest: ManifestHead) -> None:
-        if manifest.sequence == before.sequence + 1:
+        if manifest.sequence <= before.sequence + 1:
             return
         self._verdict.notes.append(
             f"Sequence {manifest.sequence} follows {before.sequence}. That is no gap: it replaces what lay between."

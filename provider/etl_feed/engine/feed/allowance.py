@@ -19,6 +19,7 @@ def contents_of(feed: TenantFeed, source: str, places: list[str], shapes: Mappin
             tests=_tests(feed, table),
             columns=shape.sent if shape else [],
             expressions=_expressions(table),
+            takes_new_columns=feed.on_schema_change_of(table) == "add",
             derived=[name for name in shape.sent if name not in shape.known] if shape else [],
         )
     job = feed.job.model_dump_json(exclude_defaults=True) if feed.job else ""
@@ -28,7 +29,7 @@ def contents_of(feed: TenantFeed, source: str, places: list[str], shapes: Mappin
         source_schema=feed.source_schema,
         job=job and hashlib.sha256(job.encode()).hexdigest()[:24],
         tables=tables,
-        takes_new_columns=feed.on_schema_change == "add",
+        takes_new_columns=any(table.takes_new_columns for table in tables.values()),
         made_for=places,
     )
 

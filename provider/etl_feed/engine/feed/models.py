@@ -91,6 +91,23 @@ class TenantFeed(Settings):
     def usually_incremental(self) -> bool:
         return self.incremental != self.incremental_overridden
 
+    def checks_total_of(self, table: Table) -> bool:
+        return self.check_totals if table.check_totals is None else table.check_totals
+
+    def on_schema_change_of(self, table: Table) -> str:
+        return table.on_schema_change or self.on_schema_change
+
+    @property
+    def tracks_position(self) -> bool:
+        wanted = self.create_tables if self.track_position is None else self.track_position
+        return wanted and self.format == "sql" and self.job is None
+
+    @property
+    def receiver_schema(self) -> str | None:
+        if self.target_schema is None or self.format != "sql" or self.db_type == "sqlite":  # which have no schemas
+            return None
+        return self.target_schema.format(feed=self.feed, tenant=self.tenant)
+
     @property
     def script_creates_tables(self) -> bool:
         return self.create_tables and self.format == "sql"

@@ -50,6 +50,14 @@ def _file_name(name: str) -> str:
     return name
 
 
+def _schema_name(name: str) -> str:
+    if found := re.search(r"\{[^{}]*\}|[{}.]", re.sub(r"\{(?:feed|tenant)\}", "", name)):
+        raise ValueError(
+            f"{quoted(name)} must not hold {quoted(found[0])}; give one name, which may hold {{feed}} and {{tenant}}"
+        )
+    return name
+
+
 def longest_file_name(to_file: str, feed: str, tenant: str) -> int:
     """The most bytes that `to_file` can come to."""
     return len(to_file.format(feed=feed, tenant=tenant, timestamp="20261225T020000123456Z", sequence=10**9).encode())
@@ -104,3 +112,4 @@ Folder = Annotated[Path, BeforeValidator(_folder)]
 PublicKey = Annotated[
     Text, BeforeValidator(lambda key: str(key) if isinstance(key, Path) else key), AfterValidator(_public_key)
 ]
+SchemaName = Annotated[Line, AfterValidator(_schema_name)]

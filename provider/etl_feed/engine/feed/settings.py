@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, TypeAdap
 
 from etl_feed.engine.feed.base import Model
 from etl_feed.engine.feed.buckets import BucketPattern
-from etl_feed.engine.feed.names import Address, ConnectionId, FileName, Folder, PublicKey
+from etl_feed.engine.feed.names import Address, ConnectionId, FileName, Folder, PublicKey, SchemaName
 from etl_feed.engine.feed.plans import SchemaPattern
 from etl_feed.engine.feed.problems import Problem, quoted
 from etl_feed.engine.feed.times import Duration, Moment, Timezone
@@ -150,6 +150,17 @@ class Settings(Model):
         default=None, description="What ends a statement. By default `GO` for mssql and sybase, else `;`."
     )
     create_tables: bool = Field(default=True, description="Create the receiver's tables where they are absent.")
+    track_position: bool | None = Field(
+        default=None,
+        description="Scripts refuse to load out of order, by the receiver's table `etl_feed_position`. "
+        "By default, as `create_tables`.",
+    )
+    check_totals: bool = Field(
+        default=True, description="Scripts end by counting the receiver's rows. A table may set its own."
+    )
+    target_schema: SchemaName | None = Field(
+        default=None, description="The receiver's schema for all tables. It may hold `{feed}` and `{tenant}`."
+    )
     csv_delimiter: CsvDelimiter = Field(default=",", description="The character between CSV cells, or `tab`.")
     csv_header: bool = Field(default=True, description="Start each CSV file with its column names.")
     csv_null: CsvNull = Field(default="", description="What stands for NULL in CSV. Text that equals it is quoted.")

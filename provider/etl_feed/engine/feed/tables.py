@@ -11,7 +11,7 @@ from etl_feed.engine.feed.base import Model, is_blank
 from etl_feed.engine.feed.problems import Problem, quoted, suggestion
 from etl_feed.engine.feed.sql import ColumnName, Expression, TableName
 from etl_feed.engine.feed.times import Duration
-from etl_feed.engine.feed.values import Deletes, Line, OnOrphan, Positive, Several, Text
+from etl_feed.engine.feed.values import Deletes, Line, OnOrphan, OnSchemaChange, Positive, Several, Text
 
 
 def _as_one_problem(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -82,6 +82,10 @@ class Table(Model):
     append_only: bool = Field(
         default=False, description="Treat it as having no key, and let live runs only add rows to it."
     )
+    on_schema_change: OnSchemaChange | None = Field(
+        default=None, description="Replaces the feed's `on_schema_change` for this table."
+    )
+    check_totals: bool | None = Field(default=None, description="Replaces the feed's `check_totals` for this table.")
     batch_size: Positive | None = Field(default=None, description="Replaces the feed's `batch_size` for this table.")
 
     @property

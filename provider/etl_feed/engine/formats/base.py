@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from etl_feed.engine.model.columns import Column, Target
+from etl_feed.engine.model.turn import Turn
 
 # Takes about a megabyte of COPY output at a time: whole rows, in UTF-8.
 BlockSink = Callable[[bytes], None]
@@ -33,38 +34,68 @@ class Output(Protocol):
         """Append to the file or, for a format with members, to that member. A member's writes are consecutive."""
 
 
-class Writer(ABC):
-    """Writes one file: `begin`, `rows` parents first, `detach` and `deletes` children first, `end`.
+class Options(Protocol):
+    """The settings that shape a file."""
 
-    `rows` may be opened many times for a table (once a batch), and may get no block at all.
+    @property
+    def format(self) -> str: ...
+    @property
+    def db_type(self) -> str: ...
+    @property
+    def sql_end_delimiter(self) -> str: ...
+    @property
+    def create_tables(self) -> bool: ...
+    @property
+    def receiver_schema(self) -> str | None: ...
+    @property
+    def csv_delimiter(self) -> str: ...
+    @property
+    def csv_header(self) -> bool: ...
+    @property
+    def csv_null(self) -> str: ...
+    @property
+    def for_spreadsheet(self) -> bool: ...
+
+
+class Writer(ABC):
+    """Writes one file, in this order:
+
+    1. `begin`
+    2. children first: `clear`, or `detach` and `early_deletes`
+    3. parents first: `rows`, which may be opened many times in a row for a table, and may get no block at all
+    4. children first: `deletes`
+    5. `end`
+
+    `detach`, `early_deletes` and `deletes` are opened at most once for a table, and each gets all the keys that go.
     """
 
     @abstractmethod
-    def begin(self, targets: Sequence[Target], title: str) -> None:
+    def begin(self, targets: Sequence[Target], title: str, turn: Turn | None = None) -> None:
         """Client settings, DDL, and the start of the transaction. `title` is one line of printable ASCII."""
 
     @abstractmethod
     def clear(self, target: Target) -> None:
-        """Empty a table, before any rows are written."""
+        """Empty a table."""
+
+    @abstractmethod
+    def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
+        """Cut the ties between rows that are about to go."""
+
+    @abstractmethod
+    def early_deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
+        """Delete the rows that no foreign key holds, which frees their unique values for the rows that follow."""
 
     @abstractmethod
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         """Upsert rows in the order given. Each holds `Format.select` of every column."""
 
     @abstractmethod
-    def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
-        """Cut the ties between rows that are about to go. Blocks are as for `deletes`."""
-
-    @abstractmethod
     def deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
-        """Delete rows. Each holds `Format.select` of every key column."""
+        """Delete the rest, now that their children point elsewhere. Each holds `Format.select` of every key column."""
 
     @abstractmethod
-    def end(self) -> None: ...
-
-    @abstractmethod
-    def checkpoint(self) -> dict[str, Any]:
-        """Called between two `rows`: JSON from which a new writer carries on, without `begin`."""
+    def end(self, totals: Mapping[str, int] | None = None) -> None:
+        """`totals` has the number of rows that each table should now hold, for those that the receiver is to count."""
 
 
 class Format(ABC):
@@ -81,6 +112,10 @@ class Format(ABC):
     def widens(self, old_type: str, column: Column) -> bool:
         """Whether a script can alter a receiver's column from `old_type` to the present type, losing nothing."""
 
+    def can_join(self, column: Column) -> bool:
+        """Whether the receiver can compare the column's values, which it cannot if they are large objects."""
+        return True
+
     @abstractmethod
     def problems(self, target: Target) -> list[str]:
         """Why the receiver cannot have this table: a name, a limit, a declared type that does not suit its column."""
@@ -94,4 +129,4 @@ class Format(ABC):
         """The Postgres expression whose COPY output the writer wants for `value`."""
 
     @abstractmethod
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer: ...
+    def writer(self, output: Output) -> Writer: ...

@@ -5,20 +5,18 @@ nothing), and text that equals the marker is quoted. Declared types are Postgres
 like a formula gets an apostrophe before it, so it no longer equals the source.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
 
-from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
+from etl_feed.engine.formats.base import BlockSink, Options, Output, Pointers, Writer
 from etl_feed.engine.formats.column_types import one_spelling
 from etl_feed.engine.formats.sql.postgres import PostgresTypes
 from etl_feed.engine.model.columns import Column, Kind, Target
 from etl_feed.engine.model.sqltext import literal
-
-if TYPE_CHECKING:
-    from etl_feed.engine.feed.models import TenantFeed
+from etl_feed.engine.model.turn import Turn
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_SLICE_BYTES = 250_000
 
 
 class Csv(PostgresTypes):
@@ -30,9 +28,9 @@ class Csv(PostgresTypes):
         r'(?i)[\x00-\x1f<>:"/\\|?*]|^(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)|\.deleted$|(?<=^.{200}).+'
     )
 
-    def __init__(self, feed: "TenantFeed") -> None:
-        super().__init__(feed)
-        self.copy_options = f"FORMAT csv, DELIMITER {literal(feed.csv_delimiter)}, NULL {literal(feed.csv_null)}"
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.copy_options = f"FORMAT csv, DELIMITER {literal(options.csv_delimiter)}, NULL {literal(options.csv_null)}"
 
     def widens(self, old_type: str, column: Column) -> bool:
         return True  # a CSV file has no types to alter
@@ -41,75 +39,86 @@ class Csv(PostgresTypes):
         selected = one_spelling(column, super().select(column, value))
         if column.kind is Kind.BOOLEAN:
             return f"({selected})::text"
-        if self.feed.for_spreadsheet and column.kind in (Kind.TEXT, Kind.JSON, Kind.OTHER):
+        if self.options.for_spreadsheet and column.kind in (Kind.TEXT, Kind.JSON, Kind.OTHER):
             text = f"concat({selected})"
             is_formula = f"""left({text}, 1) COLLATE "C" IN ({", ".join(map(literal, _FORMULA_STARTS))})"""
             return f"CASE WHEN {is_formula} THEN '''' || {text} WHEN {selected} IS NOT NULL THEN {text} END"
         return selected
 
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer:
-        return CsvWriter(self.feed, output, resume)
+    def writer(self, output: Output) -> Writer:
+        return CsvWriter(self.options, output)
 
 
 class CsvWriter(Writer):
-    def __init__(self, feed: "TenantFeed", output: Output, resume: Mapping[str, Any] | None) -> None:
-        self._feed = feed
-        self._output = output
-        self._started: list[str] = list(resume["started"]) if resume else []
-        # The column names of each table whose member has not begun.
-        self._awaited: dict[str, list[str]] = dict(resume["awaited"]) if resume else {}
+    """The order of deletes, and emptying a table, are up to whoever loads the file by its manifest."""
 
-    def begin(self, targets: Sequence[Target], title: str) -> None:
+    def __init__(self, options: Options, output: Output) -> None:
+        self._options = options
+        self._output = output
+        self._started: list[str] = []
+        self._awaited: dict[str, list[str]] = {}  # the column names of each table whose member has not begun
+
+    def begin(self, targets: Sequence[Target], title: str, turn: Turn | None = None) -> None:
         self._awaited = {f"{target.name}.csv": [column.name for column in target.columns] for target in targets}
 
     def clear(self, target: Target) -> None:
-        pass  # the manifest says so
+        pass
+
+    def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
+        return nullcontext(lambda block: None)
+
+    def early_deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
+        return nullcontext(lambda block: None)
 
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         return self._member(f"{target.name}.csv", target.columns)
 
-    def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
-        return nullcontext(lambda block: None)  # the order of deletes is up to whoever loads the file
-
     def deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
         return self._member(f"{target.name}.deleted.csv", target.key)
 
-    def end(self) -> None:
+    def end(self, totals: Mapping[str, int] | None = None) -> None:
         for member, names in list(self._awaited.items()):
             self._start(member, names)
-
-    def checkpoint(self) -> dict[str, Any]:
-        return {"started": list(self._started), "awaited": dict(self._awaited)}
 
     def _member(self, member: str, columns: Sequence[Column]) -> AbstractContextManager[BlockSink]:
         if member not in self._started:
             self._start(member, [column.name for column in columns])
-        return nullcontext(lambda block: self._output.write(_with_crlf(block), member))
+
+        def write(block: bytes) -> None:
+            for part in _with_crlf(block):
+                self._output.write(part, member)
+
+        return nullcontext(write)
 
     def _start(self, member: str, names: list[str]) -> None:
-        bom = "\ufeff" if self._feed.for_spreadsheet else ""
-        header = self._feed.csv_delimiter.join(map(self._heading, names)) + "\r\n" if self._feed.csv_header else ""
+        bom = "\ufeff" if self._options.for_spreadsheet else ""
+        header = (
+            self._options.csv_delimiter.join(map(self._heading, names)) + "\r\n" if self._options.csv_header else ""
+        )
         self._output.write((bom + header).encode(), member)
         self._started.append(member)
         self._awaited.pop(member, None)
 
     def _heading(self, name: str) -> str:
-        if self._feed.for_spreadsheet and name.startswith(_FORMULA_STARTS):
+        if self._options.for_spreadsheet and name.startswith(_FORMULA_STARTS):
             name = "'" + name
-        if set(name) & {self._feed.csv_delimiter, *'"\r\n'}:
+        if set(name) & {self._options.csv_delimiter, *'"\r\n'}:
             return '"' + name.replace('"', '""') + '"'
         return name
 
 
-def _with_crlf(block: bytes) -> bytes:
-    """Ends records with CR LF, and leaves the line breaks inside quotes as they are."""
-    converted = block.replace(b"\n", b"\r\n")
-    parts = converted.split(b'"')
-    inside_quotes = b'"'.join(parts[1::2])
-    if b"\n" not in inside_quotes:
-        return converted
-    parts[1::2] = inside_quotes.replace(b"\r\n", b"\n").split(b'"')
-    return b'"'.join(parts)
+def _with_crlf(block: bytes) -> Iterator[bytes]:
+    """Ends records with CR LF, and leaves the line breaks inside quotes as they are. A long value goes in slices."""
+    quoted = 0  # 1 if the slice starts inside quotes
+    for start in range(0, len(block), _SLICE_BYTES):
+        converted = block[start : start + _SLICE_BYTES].replace(b"\n", b"\r\n")
+        parts = converted.split(b'"')
+        inside_quotes = b'"'.join(parts[1 - quoted :: 2])
+        if b"\n" in inside_quotes:
+            parts[1 - quoted :: 2] = inside_quotes.replace(b"\r\n", b"\n").split(b'"')
+            converted = b'"'.join(parts)
+        quoted = (quoted + len(parts) - 1) % 2
+        yield converted
 
 
 FORMAT = Csv

@@ -4,7 +4,7 @@ import re
 
 # sqlcmd and isql take any word with -c, and then act on every line that starts with it.
 _WORDS_THAT_START_A_LINE = (
-    "alter|begin|commit|create|declare|delete|drop|ed|else|end|exec|execute|exit|from|if|insert|merge|on|primary"
+    "alter|and|begin|commit|create|declare|delete|drop|ed|else|end|exec|execute|exit|from|if|insert|merge|on|primary"
     "|quit|reset|rollback|select|set|throw|union|update|using|values|vi|when|where"
 )
 _BATCH_SEPARATOR = (

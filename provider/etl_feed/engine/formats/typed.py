@@ -4,16 +4,13 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from etl_feed.engine.formats.base import Check, Format
+from etl_feed.engine.formats.base import Check, Format, Options
 from etl_feed.engine.formats.column_types import ColumnType
 from etl_feed.engine.formats.type_names import TypeTable, parse, tidy
 from etl_feed.engine.model.columns import Column, Target
 from etl_feed.engine.model.errors import PermanentError
-
-if TYPE_CHECKING:
-    from etl_feed.engine.feed.models import TenantFeed
 
 
 class TypedFormat(Format):
@@ -29,8 +26,8 @@ class TypedFormat(Format):
     max_key_bytes: ClassVar[int | None] = None
     max_row_bytes: ClassVar[int | None] = None
 
-    def __init__(self, feed: "TenantFeed") -> None:
-        self.feed = feed
+    def __init__(self, options: Options) -> None:
+        self.options = options
 
     @abstractmethod
     def default_type(self, column: Column) -> str: ...
@@ -64,6 +61,9 @@ class TypedFormat(Format):
         except ValueError:
             return False
         return new.covers(old) and self.can_alter(column, old, new)
+
+    def can_join(self, column: Column) -> bool:
+        return self.column_type(column).can_be_key
 
     def can_alter(self, column: Column, old: ColumnType, new: ColumnType) -> bool:
         return True
@@ -104,6 +104,11 @@ class TypedFormat(Format):
     def _name_problems(self, target: Target) -> Iterator[str]:
         if fault := self._name_fault(target.name, self.unusable_in_names, self.unusable_table_names):
             yield f"the table name {target.name!r} {fault}; give the table another target"
+        schema = self.options.receiver_schema
+        if schema and (fault := self._name_fault(schema, self.unusable_in_names)):
+            yield f"the target_schema {schema!r} {fault}; choose another"
+        if target.name.lower() in ("etl_feed_position", "etl_feed_difference"):
+            yield f"the table name {target.name!r} is one that scripts use themselves; give the table another target"
         rename = "exclude it, and send it under another name with expressions"
         seen: dict[str, str] = {}
         for column in target.columns:

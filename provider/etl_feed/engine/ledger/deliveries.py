@@ -3,7 +3,7 @@
 from typing import Any
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.ledger import inheritance, legs, record
+from etl_feed.engine.ledger import bases, inheritance, legs, record
 from etl_feed.engine.ledger.rejects import settle_rejects
 from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.runs import Run, now, update_run
@@ -96,6 +96,8 @@ def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
         delivery.state, delivery.stage = "delivered", "done"
         _store(ledger, delivery)
         store_shapes(ledger, run.stream_id, run.export.shapes, replace=True)
+        if not run.export.is_stray:
+            bases.note_delivered(ledger, run.stream_id, delivery.sequence, run.export.turn)
     else:
         outdate_other_runs(ledger, run.stream_id, run.id)
         legs.extend(ledger, run.id, next_sequence(ledger, run.stream_id))
@@ -107,7 +109,7 @@ def complete(ledger: Database, run: Run, delivery: Delivery | None) -> None:
     if run.export.settles_rejects:
         settle_rejects(ledger, run)
     # These have their own tables now, and would make a year of runs heavy to read.
-    slim = run.export.model_dump_json(exclude={"state", "position", "heads", "shapes"})
+    slim = run.export.model_dump_json(exclude={"state", "position", "heads", "shapes", "layouts"})
     update_run(ledger, run.id, delivered_at=now(ledger), export=slim)
 
 

@@ -97,6 +97,12 @@ def store_journal(ledger: Database, run: Run, packed: IO[bytes]) -> None:
     ledger.copy_in(f"COPY etl_feed.chunk ({columns}) FROM STDIN (FORMAT binary)", packed)
 
 
+def has_journal(ledger: Database, run: Run) -> bool:
+    """Whether its export would change the record, and has been neither applied nor replaced."""
+    query = "SELECT true FROM etl_feed.chunk WHERE stream_id = %s AND run_id = %s LIMIT 1"
+    return bool(ledger.value(query, [run.stream_id, run.id]))
+
+
 def apply_journal(ledger: Database, run: Run, heads: Mapping[str, Head]) -> None:
     """A new base takes the place of its bucket's base and patch. Chunks past the last bucket are left over."""
     ledger.execute(

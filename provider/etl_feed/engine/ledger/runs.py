@@ -119,6 +119,13 @@ def newest_export(ledger: Database, stream_id: int | None) -> Run | None:
     )
 
 
+def note_downloaded(ledger: Database, run: Run) -> None:
+    ledger.execute(
+        """UPDATE etl_feed.run SET export = export || '{"was_downloaded": true}' WHERE id = %s""",
+        [run.id],
+    )
+
+
 def newest_etl(ledger: Database, stream_id: int | None, since: datetime | None, *, moves_watermark: bool) -> Run | None:
     """A backfill does not count, nor, with `moves_watermark`, a run that leaves the watermark alone."""
     condition = """stream_id = %s AND etl_started_at >= coalesce(%s, '-infinity'::timestamptz)

@@ -39,6 +39,15 @@ class Column:
     scale: int | None = None
     is_key: bool = False
     declared_type: str | None = None  # the receiver's own type, which replaces our mapping and is enforced
+    is_joined: bool = False  # a foreign key, or what one points to
+
+
+@dataclass(frozen=True)
+class Referrer:
+    """A foreign key, as its parent sees it."""
+
+    table: str  # the child's name at the receiver
+    pairs: tuple[tuple[Column, Column], ...]  # each of the child's columns, and the parent's that it points to
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class Target:
     columns: tuple[Column, ...]
     added: tuple[str, ...] = ()  # columns to add where absent
     widened: tuple[str, ...] = ()  # columns to alter to their present type
+    referrers: tuple[Referrer, ...] = ()
+    shared: bool = False  # every tenant gets the same rows
 
     @property
     def key(self) -> tuple[Column, ...]:

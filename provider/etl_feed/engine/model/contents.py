@@ -12,6 +12,7 @@ class TableContents(BaseModel):
     columns: list[str] = []
     expressions: dict[str, str] | None = None  # by column
     derived: list[str] = []  # the columns that the source lacks
+    takes_new_columns: bool = False
     fingerprint: str | None = None  # what release 0.1.0 kept in place of tests and expressions
 
 

@@ -1,7 +1,7 @@
 """The manifest, which tenants' programs read: keys may be added, but none may change or go."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -31,6 +31,7 @@ class ManifestHead(BaseModel):
     tenant: str
     sequence: Annotated[int, Field(ge=1)]
     previous: str | None
+    after: Annotated[int, Field(ge=0)] | None = None  # the last sequence that must have been loaded; not in 0.1.0
     files: Annotated[list[ListedFile], Field(min_length=1)]
 
     @property
@@ -45,13 +46,42 @@ class ManifestWindow(BaseModel):
     kind: str | None
 
 
+class ListedColumn(BaseModel):
+    name: str
+    type: str
+    comment: str | None
+
+
+class TableLayout(BaseModel):
+    key: list[str]
+    columns: list[ListedColumn]
+
+
+class SchemaChange(BaseModel):
+    table: str
+    column: str  # the receiver's
+    change: Literal["added", "retyped", "renamed", "dropped"]
+    to: str | None = None  # its type, or its new name at the source
+
+    def __str__(self) -> str:
+        what = {
+            "added": f"is added, as {self.to}",
+            "retyped": f"now has the type {self.to}",
+            "renamed": f"is now called {self.to} at the source, and keeps its name at the receiver",
+            "dropped": "is no longer sent, so its values at the receiver go stale",
+        }
+        return f"Column {self.table}.{self.column} {what[self.change]}."
+
+
 class Manifest(ManifestHead):
     """As this release writes it."""
 
     version: int = VERSION
     window: ManifestWindow
-    tables: list[dict[str, Any]]  # from `TableCount.for_tenant`
+    position: str | None = None  # the time to which its script moves the receiver's position, if it keeps one
+    tables: list[dict[str, Any]]  # from `TableCount.for_tenant`, and `TableLayout`
+    schema_changes: list[SchemaChange] = []
 
     def text(self) -> str:
-        lists = {"files", "tables"}  # last, for people who read it
+        lists = {"files", "tables", "schema_changes"}  # last, for people who read it
         return json.dumps(self.model_dump(exclude=lists) | self.model_dump(include=lists), indent=2) + "\n"

@@ -1,11 +1,14 @@
 """What the ledger keeps as JSON. Stored values must open in every later release: add fields only, with defaults."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
+
+from etl_feed.engine.model.manifest import SchemaChange, TableLayout
+from etl_feed.engine.model.turn import Turn
 
 
 class StoredFile(BaseModel):
@@ -35,7 +38,7 @@ class TableCount(BaseModel):
 
     def for_tenant(self) -> dict[str, Any]:
         """A table's entry in the manifest."""
-        entry = self.model_dump(include={"name", "rows", "deleted", "rejected"})
+        entry = self.model_dump(include={"name", "rows", "deleted", "rejected"}) | {"total": self.held}
         return {**entry, "replace": True} if self.replaced else entry
 
     def __str__(self) -> str:
@@ -162,6 +165,17 @@ class Shape(BaseModel):
     added: list[str] = []  # by any file after the first
     widened: dict[str, list[str]] = {}  # by format
     rewound: bool = False  # the files that added and widened them may never have been loaded
+    fitted: list[str] = []  # those that were made shorter than our mapping, to be joined or grouped by
+    # All names above are the source's.
+    aliases: dict[str, str] = {}  # the receiver's, for the columns that were renamed since it got them
+    relation: int | None = None  # the source table's oid ...
+    places: dict[str, int] = {}  # ... and its columns' numbers, which a rename leaves alone
+
+    def at_receiver(self, names: Iterable[str]) -> list[str]:
+        return [self.aliases.get(name, name) for name in names]
+
+    def receiver_columns(self, file_format: str) -> list[str]:
+        return self.at_receiver(self.types.get(file_format, ()))
 
 
 class Export(BaseModel):
@@ -176,6 +190,10 @@ class Export(BaseModel):
     heads: dict[str, Head] = {}  # the chunks that go with them are in the ledger already
     is_stray: bool = False  # made for another client, so the tenant may well skip it
     shapes: dict[str, Shape] = {}
+    turn: Turn | None = None
+    layouts: dict[str, TableLayout] = {}
+    schema_changes: list[SchemaChange] = []
+    was_downloaded: bool = False  # before it was delivered
     settles_rejects: bool = False  # whether its rejects become the open ones
     job_rows: int | None = None  # as an external job reported them
 

@@ -1,8 +1,8 @@
 """Delivery: to each destination in turn, and only then the watermark."""
 
 from etl_feed.engine.destinations.base import DeadEnd
-from etl_feed.engine.ledger import deliveries
-from etl_feed.engine.ledger.runs import get_run, update_run
+from etl_feed.engine.ledger import bases, deliveries
+from etl_feed.engine.ledger.runs import Run, get_run, update_run
 from etl_feed.engine.ledger.watermarks import note_unsent
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, NameTaken, PermanentError, raise_all
@@ -35,7 +35,7 @@ def deliver(work: Work) -> None:
         raise missing_file(export, parcel)
     if why := why_kept_back(work, session.ledger, session.run, parcel):
         raise Withheld(work.feed, parcel, why, was_delivered=False)
-    _send(work, _new_delivery(work, parcel))
+    _send(work, new_delivery(work, session.run, parcel))
 
 
 def settle(work: Work) -> None:
@@ -97,9 +97,10 @@ def _resume(work: Work, delivery: Delivery) -> None:
     _send(work, delivery)
 
 
-def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
-    ledger, run = work.session.ledger, work.session.run
-    assert run.export
+def new_delivery(work: Work, run: Run, parcel: StoredFile) -> Delivery:
+    ledger, export = work.session.ledger, run.export
+    assert export
+    layouts = {name: layout.model_dump() for name, layout in export.layouts.items()}
     sequence, previous = (
         deliveries.next_sequence(ledger, run.stream_id),
         deliveries.last_delivery(ledger, run.stream_id),
@@ -109,9 +110,12 @@ def _new_delivery(work: Work, parcel: StoredFile) -> Delivery:
         tenant=run.tenant,
         sequence=sequence,
         previous=previous.manifest_name if previous else None,
+        after=bases.last_needed(ledger, run.stream_id),
+        position=iso(export.turn.time) if export.turn else None,
         window=ManifestWindow(start=iso(run.window_start), end=iso(run.window_end), kind=run.window_kind),
         files=[ListedFile(name=parcel.name, size=parcel.size, sha256=parcel.sha256)],
-        tables=[table.for_tenant() for table in run.export.tables],
+        tables=[table.for_tenant() | layouts.get(table.name, {}) for table in export.tables],
+        schema_changes=export.schema_changes,
     )
     return Delivery(
         stream_id=run.stream_id,

@@ -7,10 +7,13 @@ from functools import partial
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats import format_for
-from etl_feed.engine.ledger import record, rejects
+from etl_feed.engine.ledger import bases, record, rejects
+from etl_feed.engine.ledger.shapes import shapes
 from etl_feed.engine.model.records import Export, Shape, SourceState, StoredFile
+from etl_feed.engine.model.turn import Turn
 from etl_feed.engine.parcel.archive import packed_output
 from etl_feed.engine.parcel.files import NewFile, host_name
+from etl_feed.engine.run import describing
 from etl_feed.engine.run.guards import remember_contents
 from etl_feed.engine.run.surveying import survey_for
 from etl_feed.engine.run.table_audit import TableAudit
@@ -47,7 +50,12 @@ def export(work: Work) -> Export:
             window = replace(window, end=window.end or snapshot.taken_at)
             work.log.info(f"Window: {window}")
             remember_contents(work, {table.plan.name: table.plan.shape for table in tables})
-            file, tables = _write(work, survey, tables, window, audit)
+            plans = [table.plan for table in tables]
+            changes = describing.schema_changes(plans, survey.file_format, shapes(session.ledger, stream_id))
+            for change in changes:
+                work.note(str(change))
+            turn = _turn(work, survey, window, tables) if feed.tracks_position else None
+            file, tables = _write(work, survey, tables, window, turn, audit)
             # A file for another kind of database cannot be loaded into the tenant's own.
             recorded = [] if feed.format_overridden else tables
             heads = {table.plan.name: table.head() for table in recorded}
@@ -70,8 +78,27 @@ def export(work: Work) -> Export:
         heads=heads,
         is_stray=feed.dialect_overridden,
         shapes=_next_shapes(work, window, tables),
+        turn=turn,
+        layouts={plan.name: describing.layout_of(plan, survey.file_format) for plan in plans},
+        schema_changes=changes,
         settles_rejects=not feed.dialect_overridden,
     )
+
+
+def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Difference]) -> Turn:
+    feed, stream_id = work.feed, work.session.run.stream_id
+    is_all = window.kind == "full" or (window.kind == "dated" and not (feed.incremental or feed.dates_overridden))
+    with work.session.fenced() as ledger:
+        return Turn(
+            feed=feed.feed,
+            tenant=feed.tenant,
+            dialect=feed.db_type,
+            sequence=survey.task.sequence,
+            time=bases.next_time(ledger, stream_id),
+            follows=bases.base_for(ledger, stream_id, feed.db_type),
+            # A row without a key goes again only when its table is replaced.
+            whole=is_all and all(table.plan.target.key or table.changes.rules.replaces for table in tables),
+        )
 
 
 def _is_zipped(work: Work) -> bool:
@@ -79,14 +106,16 @@ def _is_zipped(work: Work) -> bool:
 
 
 def _write(
-    work: Work, survey: Survey, tables: list[Difference], window: Window, audit: TableAudit
+    work: Work, survey: Survey, tables: list[Difference], window: Window, turn: Turn | None, audit: TableAudit
 ) -> tuple[StoredFile | None, list[Difference]]:
     feed, name, is_zipped = work.feed, work.file_name(), _is_zipped(work)
     if is_known := all(table.progress != "unread" for table in tables):
         _record_rejects(work, tables)
     with NewFile(work.folders.work_file("export")) as file:
         with packed_output(file, name if is_zipped else None) as output:
-            tables = write_file(survey, tables, output, f"Feed {feed.feed}, tenant {feed.tenant}: {window}", audit)
+            tables = write_file(
+                survey, tables, output, f"Feed {feed.feed}, tenant {feed.tenant}: {window}", turn, audit
+            )
         if not is_known:
             _record_rejects(work, tables)
         counts = [table.count for table in tables]

@@ -12,6 +12,7 @@ from etl_feed.engine.model.errors import EtlFeedError, raise_all
 from etl_feed.engine.model.records import Export
 from etl_feed.engine.parcel.files import adopt, host_name, is_intact, move_aside, timestamp
 from etl_feed.engine.run.deliver import settle
+from etl_feed.engine.run.downloaded import cover_download
 from etl_feed.engine.run.export_job import ExportJob
 from etl_feed.engine.run.guards import remember_contents, slips, why_withheld
 from etl_feed.engine.run.runlog import ETL_FINISHED, ETL_STARTED
@@ -34,6 +35,7 @@ def generate(work: Work) -> None:
                 settle(work)
                 if session.run.delivered_at:
                     return
+            cover_download(work)
             job = _prepare(work, job)
             if isinstance(job, DetachedJob):
                 job.submit()

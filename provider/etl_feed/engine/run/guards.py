@@ -69,7 +69,9 @@ def why_withheld(access: Access, ledger: Database, run: Run) -> str | None:
     if file is None:
         return "the ledger does not know what it holds"
     reasons = list(excess(with_filters(access, file, today), today, access.feed))
-    if file.takes_new_columns and not today.takes_new_columns and not run.delivered_at:
+    adding = [today.tables.get(name, table) for name, table in file.tables.items() if table.takes_new_columns]
+    stopped = (file.takes_new_columns and not today.takes_new_columns) or not all(t.takes_new_columns for t in adding)
+    if stopped and not run.delivered_at:
         reasons.append("it may hold new columns, which on_schema_change no longer adds")
     moved = not set(today.made_for or ()) <= set(file.made_for or ())
     # One that was not delivered may as well be made again, which also has the earlier keys forgotten.

@@ -1,8 +1,11 @@
-"""Writing a file: tables to empty, then rows with parents first, then deletes with children first."""
+"""Writing a file, in the order that `Writer` asks for."""
 
 from collections.abc import Sequence
 
 from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
+from etl_feed.engine.model.columns import Target
+from etl_feed.engine.model.turn import Turn
+from etl_feed.engine.run.describing import receiver_target
 from etl_feed.engine.run.table_audit import TableAudit
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.sync.limits import check_room
@@ -12,40 +15,46 @@ from etl_feed.engine.sync.table import Difference
 
 
 def write_file(
-    survey: Survey, tables: Sequence[Difference], output: Output, title: str, audit: TableAudit
+    survey: Survey, tables: Sequence[Difference], output: Output, title: str, turn: Turn | None, audit: TableAudit
 ) -> list[Difference]:
     """Returns the differences as they turned out."""
-    writer, written = survey.file_format.writer(output), []
-    writer.begin([table.plan.target for table in tables], title)
+    writer, written, plans = survey.file_format.writer(output), [], [table.plan for table in tables]
+    targets = {plan: receiver_target(plan, plans) for plan in plans}
+    writer.begin(list(targets.values()), title, turn)
     for table in reversed(tables):
         if table.changes.rules.replaces:
-            writer.clear(table.plan.target)
+            writer.clear(targets[table.plan])
+        elif table.changes.deletes.count:
+            _delete_early(writer, table, targets[table.plan])
     for table in tables:
-        with audit.table(table.plan), writer.rows(table.plan.target) as sink:
+        with audit.table(table.plan), writer.rows(targets[table.plan]) as sink:
             written.append(table.write(sink))
         check_room(written[-1])
     for table in reversed(written):
         if table.changes.rules.deletes:
-            _write_deletes(writer, table)
-    writer.end()
-    for table in written:
-        audit.finish(table.plan, table.count)
+            with writer.deletes(targets[table.plan]) as sink:
+                _copy_deleted_keys(table, sink)
+    counts = {table.plan: table.count for table in written}
+    checked = (count for plan, count in counts.items() if survey.task.feed.checks_total_of(plan.table))
+    writer.end({count.name: count.held for count in checked if count.held is not None})
+    for plan, count in counts.items():
+        audit.finish(plan, count)
     return written
 
 
-def _write_deletes(writer: Writer, table: Difference) -> None:
-    target = table.plan.target
-    if table.changes.deletes.count and (pointers := _pointers(table.plan)):
+def _delete_early(writer: Writer, table: Difference, target: Target) -> None:
+    if pointers := _pointers(table.plan):
         with writer.detach(target, pointers) as sink:
             _copy_deleted_keys(table, sink)
-    with writer.deletes(target) as sink:
+    with writer.early_deletes(target) as sink:
         _copy_deleted_keys(table, sink)
 
 
 def _pointers(plan: TablePlan) -> Pointers:
     """The deleted rows' pointers to each other are gone with them, so no order can be worked out: cut them instead."""
+    aliases = plan.shape.aliases
     return {
-        name: own if plan.relation.columns[name].not_null else None
+        aliases.get(name, name): aliases.get(own, own) if plan.relation.columns[name].not_null else None
         for link in plan.own_links
         for name, own in zip(link.columns, link.parent_columns, strict=True)
         if name != own and name not in plan.shape.key and own in plan.values

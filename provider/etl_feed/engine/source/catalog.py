@@ -1,7 +1,7 @@
 """What the source's catalog says of a table."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from etl_feed.engine.database import Database
@@ -36,7 +36,7 @@ _STORED_ELSEWHERE = {
 }
 _COLUMNS = """
     SELECT attname, attnum, attnotnull, attgenerated = 'v', coalesce(collisdeterministic, true),
-           has_column_privilege(attrelid, attnum, 'SELECT'), atttypid, atttypmod
+           has_column_privilege(attrelid, attnum, 'SELECT'), col_description(attrelid, attnum), atttypid, atttypmod
     FROM pg_attribute LEFT JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
@@ -63,6 +63,7 @@ class SourceColumn:
     has_exact_collation: bool
     is_granted: bool
     type: SourceType
+    comment: str | None = field(default=None, repr=False)  # not in the text that stamps are salted with
 
     @property
     def is_compared_exactly(self) -> bool:
@@ -149,6 +150,19 @@ def find_relation(source: Database, name_parts: Sequence[str]) -> Relation:
     return describe(source, oid, schema_name, name)
 
 
+def tables_with_column(source: Database, column: str, besides: Sequence[Relation]) -> list[str]:
+    """In the schemas of `besides`, the newest first. Partitions and heirs count with their parents."""
+    rows = source.rows(
+        """SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+           WHERE relkind IN ('r', 'p') AND nspname = ANY(%s) AND c.oid <> ALL(%s::oid[])
+           AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+           AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND lower(attname) = lower(%s))
+           ORDER BY c.oid DESC""",
+        [[relation.schema for relation in besides], [relation.oid for relation in besides], column],
+    )
+    return [name for (name,) in rows]
+
+
 def describe(source: Database, oid: int, schema: str, name: str) -> Relation:
     names = {"oid": oid, "schema": schema, "name": name, "extensions": list(_STORED_ELSEWHERE)}
     members = source.rows(_FAMILY, names)
@@ -168,8 +182,8 @@ def describe(source: Database, oid: int, schema: str, name: str) -> Relation:
         family=family,
         encoding=source.encoding,
         columns={
-            column: SourceColumn(column, position, not_null, is_virtual, is_exact, is_granted, type)
-            for (column, position, not_null, is_virtual, is_exact, is_granted, _, _), type in zip(
+            column: SourceColumn(column, position, not_null, is_virtual, is_exact, is_granted, type, comment)
+            for (column, position, not_null, is_virtual, is_exact, is_granted, comment, _, _), type in zip(
                 columns, types, strict=True
             )
         },

@@ -63,6 +63,7 @@ class Changes:
     whole: set[int]  # the buckets of which the journal has every entry
     fates: Buckets | None
     count: Counter[str]
+    returning: Buckets  # the keys that are sent after they were deleted
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,13 @@ class Comparison:
         sent, deletes, journal = np.zeros(look.spool.count, bool), Buckets(scratch, KEY_ONLY), Buckets(scratch, ENTRY)
         faults, whole, count = dict[bytes, int](), set[int](), Counter[str]()
         fates = Buckets(scratch, FATE) if self.keeps_fates else None
+        returning = Buckets(scratch, KEY_ONLY)
         refused, spared = (Buckets.of_keys(scratch, keys) for keys in (self.amendments.refused, self.amendments.spared))
         for number, (present, gone, untouched) in enumerate(each_bucket(partial(self._judge, refused, spared), bits)):
             journal.add_bucket(Frame.joined(ENTRY, [present.journal, gone.journal, *untouched]), number, bits)
             whole.update([number] if untouched else ())
             deletes.add(gone.deletes)
+            returning.add(present.returning(rules))
             if len(sent):
                 sent[present.rows["row"][present.is_sent]] = True
             if present.is_rejected.any() and len(faults) <= MOST_REJECTS:
@@ -98,7 +101,7 @@ class Comparison:
         if look.unsettled is not None or not look.is_complete:
             before = self.record.head.held if look.held is None else look.held
             count["held_before"], count["held"] = before, before + count["held"] - count["held_before"]
-        return Changes(rules, sent, deletes, faults, journal, whole, fates, count)
+        return Changes(rules, sent, deletes, faults, journal, whole, fates, count, returning)
 
     def _judge(self, refused: Buckets, spared: Buckets, number: int) -> tuple[Present, Gone, list[Frame]]:
         """If most of the bucket changes, also its other entries, which spares reading them again for a new chunk."""

@@ -43,22 +43,26 @@ def follow_drift(
         for column in wanted.key
         if spelling(was := shape.key_types.get(column.name, column.pg_type)) != spelling(column.pg_type)
     ]
-    left_out = new if feed.on_schema_change != "add" else []
+    left_out = new if feed.on_schema_change_of(table) != "add" else []
     unseen = [name for name in new if name not in left_out]
     if ruled_on is not None:  # a column that has stopped the others must not go to a newcomer
         unseen += [column.name for column in wanted.columns if column.name not in {*ruled_on, *asked_for, *new}]
     problems += [_secret(table, *found) for found in find_secrets(unseen).items()]
 
     old_types = shape.types.get(file_format.name, {})
-    columns, widened = [], []
+    columns, widened, fitted = [], [], set(shape.fitted)
     for column in (column for column in wanted.columns if column.name not in left_out):
         old, needed = old_types.get(column.name), file_format.receiver_type(column)
+        if column.declared_type:
+            fitted.discard(column.name)
         if old in (None, needed) or column.declared_type:
             columns.append(column)
-        elif old and feed.on_schema_change == "add" and file_format.widens(old, column):
+        elif old and column.name in fitted and _can_keep(file_format, wanted, column, old):
+            columns.append(replace(column, declared_type=old))
+        elif old and feed.on_schema_change_of(table) == "add" and file_format.widens(old, column):
             columns.append(column)
             widened.append(column.name)
-        elif old and feed.on_schema_change != "fail" and _can_keep(file_format, wanted, column, old):
+        elif old and feed.on_schema_change_of(table) != "fail" and _can_keep(file_format, wanted, column, old):
             columns.append(replace(column, declared_type=old))
         else:
             problems.append(_retyped(feed, table, column.name, str(old), needed))
@@ -83,6 +87,8 @@ def follow_drift(
         added=ever_added,
         widened={**shape.widened, file_format.name: ever_widened},
         rewound=shape.rewound,
+        fitted=sorted(fitted),
+        aliases=shape.aliases,
     )
     return Target(wanted.name, tuple(columns), tuple(added), tuple(widened)), new_shape
 
@@ -111,7 +117,7 @@ def _refusals(
                 f"{change}, so rows deleted since the last run would stay at the receiver. {way_out} "
                 "Or have the tenant empty its table and change its key, and run once with `deletes: ignore`."
             )
-    if feed.on_schema_change == "fail":
+    if feed.on_schema_change_of(table) == "fail":
         problems += [
             f"Table {table.name} has a new column {name}. List it under `exclude`; or set on_schema_change to "
             "`add` to send it, or to `ignore` to leave new columns out."
@@ -144,5 +150,5 @@ def _retyped(feed: TenantFeed, table: Table, column: str, old: str, present: str
         f"Column {column} of {table.name} changed type: the receiver has {old}, and it now needs {present}. "
         f"Have the tenant alter it, and then declare the new type under `target_types` "
         f"({json.dumps({column: {feed.tenant: present}}, ensure_ascii=False)}); "
-        f"or cast it back under `expressions`.{automatic if feed.on_schema_change == 'fail' else ''}"
+        f"or cast it back under `expressions`.{automatic if feed.on_schema_change_of(table) == 'fail' else ''}"
     )

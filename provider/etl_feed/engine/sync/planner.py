@@ -18,6 +18,8 @@ from etl_feed.engine.source.snapshot import lock_waits_explained
 from etl_feed.engine.source.types import SourceType, resolve_types
 from etl_feed.engine.source.volatility import differs_each_run
 from etl_feed.engine.sync.drift import follow_drift
+from etl_feed.engine.sync.fitting import fit_for_use
+from etl_feed.engine.sync.renames import follow_renames, with_places
 
 _TIME_KINDS = (Kind.TIMESTAMPTZ, Kind.TIMESTAMP, Kind.DATE)
 
@@ -57,7 +59,10 @@ def plan_tables(
             except PermanentError as problem:
                 problems.append(problem)
     raise_all(problems)
-    return FeedPlan(*links.parents_first(plans))
+    planned = FeedPlan(*links.parents_first(plans))
+    if feed.script_creates_tables:
+        fit_for_use(planned.tables, file_format, shapes)
+    return planned
 
 
 class TablePlanner:
@@ -70,9 +75,12 @@ class TablePlanner:
 
     def plan(self, shape: Shape | None, ruled_on: Collection[str] | None) -> TablePlan:
         table, relation = self._table, self._relation
-        once_sent = {name for types in shape.types.values() for name in types} if shape else set()
         expressions = {match_name(name, relation.columns) or name: sql for name, sql in table.expressions.items()}
         available = [*relation.columns, *(name for name in expressions if name not in relation.columns)]
+        if shape:
+            given_up = {match_name(name, shape.at_receiver(shape.sent)) or name for name in table.exclude}
+            shape = follow_renames(shape, relation, taken={*available, *given_up})
+        once_sent = {name for types in shape.types.values() for name in types} if shape else set()
         excluded = self._names("exclude", table.exclude, {*available, *once_sent})
         listed = self._names("columns", table.columns or [], available)
         names = [name for name in dict.fromkeys([*(listed or available), *expressions]) if name not in excluded]
@@ -89,7 +97,7 @@ class TablePlanner:
         plain = [name for name in names if name not in expressions]
         self._check_grants([*plain, tenant_column, cursor.name if cursor else None])
         if "." in table.target and table.target != table.name_parts[-1] and self._feed.format == "sql":
-            self._problem("has a dot in its `target`, which names no schema: tables go into the login's default one.")
+            self._problem("has a dot in its `target`, which names no schema. Set `target_schema`.")
         raise_all(self._problems)
 
         raw = {name: f"(\n{expressions[name]}\n)" if name in expressions else identifier(name) for name in names}
@@ -116,7 +124,7 @@ class TablePlanner:
             table=table,
             relation=relation,
             target=target,
-            shape=new_shape,
+            shape=with_places(new_shape, relation),
             values={name: types[name].value(raw[name]) for name in sent},
             types={name: types[name] for name in sent},
             expressions=expressions,

@@ -55,7 +55,7 @@ class TableReader:
     @cached_property
     def _salt(self) -> np.uint64:
         """The same bytes are another row under other column names."""
-        return lines.digest_of(list(self.plan.values), self.plan.ignored)
+        return lines.digest_of(*map(self.plan.shape.at_receiver, (self.plan.values, self.plan.ignored)))
 
     def list_keys(self, marks: Mapping[str, str], condition: str, take: Callable[[Frame], None]) -> None:
         statement = self.statements.listing(marks, condition)

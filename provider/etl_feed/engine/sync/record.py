@@ -80,6 +80,7 @@ class Record:
     read: Callable[[int, bool], bytes] = lambda bucket, is_patch: b""
     unstored: Buckets | None = None  # entries that take the place of all its chunks
     is_outdated: bool = False  # no chunk may stay as it is
+    maybe_lost: Buckets | None = None  # keys that the receiver may have deleted by itself
 
     @property
     def size(self) -> int:
@@ -91,6 +92,13 @@ class Record:
 
     def bucket(self, number: int, bits: int) -> Frame:
         """With the states that hold now. `bits` is at least the head's."""
+        entries = self._stored_bucket(number, bits)
+        if not self.maybe_lost:
+            return entries
+        is_unsure = (entries["state"] == State.HELD) & self.maybe_lost.has(entries.keys, number, bits)
+        return entries.changed(state=np.where(is_unsure, State.MAYBE_HELD, entries["state"]))
+
+    def _stored_bucket(self, number: int, bits: int) -> Frame:
         if self.unstored:
             return self._as_of_now(self.unstored.bucket(number, bits))
         entries, stored_in = Frame.of(ENTRY), number >> (bits - self.head.bits)

@@ -18,7 +18,7 @@ from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.source.position import check_is_recent, source_surprise, wait_for_standby
 from etl_feed.engine.source.readers import Reader
 from etl_feed.engine.source.snapshot import Snapshot, take_snapshot
-from etl_feed.engine.sync import keyless, limits, references
+from etl_feed.engine.sync import cascades, keyless, limits, references
 from etl_feed.engine.sync.adoption import Adoption, Past
 from etl_feed.engine.sync.planner import plan_tables
 from etl_feed.engine.sync.reading import TableReader
@@ -85,6 +85,11 @@ class Survey:
                 comparer = self._comparer(reader, found, past, open_rejects[plan.name], plan in linked)
                 tables.append(comparer.survey())
                 limits.check_room(tables[-1])
+        lost = cascades.maybe_lost(tables, self.task.scratch)
+        for number, table in enumerate(tables):
+            if table.plan in lost:
+                with self.working_on(table.plan):
+                    tables[number] = table.comparer.doubting(lost[table.plan]).survey()
         amendments = references.follow_references(tables)
         for number, table in enumerate(tables):
             with self.working_on(table.plan):
@@ -108,10 +113,11 @@ class Survey:
     def _record(self, stored: StoredRecords, plan: TablePlan, *, is_new_to_receiver: bool) -> Record:
         head, file_format, bounds = stored.heads.get(plan.name), self.file_format.name, self.limits(plan.name)
         doubts = [doubt for doubt in stored.doubts if doubt.target in (None, plan.name)]
-        if head is None or head.key != plan.shape.key:
+        key = plan.shape.at_receiver(plan.shape.key)
+        if head is None or head.key != key:
             # No new key can address the rows that the receiver has under the old one, or under none.
             must_replace = head is not None and plan.deletes and not plan.only_gains_rows
-            head = Head(key=plan.shape.key, format=file_format, knows_all=is_new_to_receiver, must_replace=must_replace)
+            head = Head(key=key, format=file_format, knows_all=is_new_to_receiver, must_replace=must_replace)
             return Record(head, doubts, bounds, is_outdated=plan.name in stored.heads)
         is_converted = head.format != file_format  # then it is another database, which may have none of the rows
         if doubts_all := is_converted or (head.is_overtaken and not plan.only_gains_rows):

@@ -69,6 +69,11 @@ class Comparer:
         rows, spool, _ = self._looker.new_store()
         return replace(self.compare(Look(rows, spool, self._looker.bits(0), False)), progress="unread")
 
+    def doubting(self, maybe_lost: Buckets) -> "Comparer":
+        """A run that reads only some rows leaves the others to the next, so it stores their new states."""
+        is_outdated = self.record.is_outdated or not self.task.is_live
+        return replace(self, record=replace(self.record, maybe_lost=maybe_lost, is_outdated=is_outdated))
+
     def count(self) -> "Difference":
         """For a table that is yet to be streamed: all but the digests."""
         look = self._looker.at_keys(self._rows, is_complete=self.task.scope is not Scope.DATED)
@@ -191,7 +196,7 @@ class Comparer:
         task, head, now = self.task, self.record.head, self.reader.snapshot.taken_at
         is_fresh = head.checked_at and now - head.checked_at < self.plan.full_check_every
         is_same = head.basis == self.reader.basis and head.scope == self.plan.scope and not self.record.new_doubts
-        if task.scope is Scope.LIVE and task.start and is_fresh and is_same:
+        if task.scope is Scope.LIVE and task.start and is_fresh and is_same and not self.record.maybe_lost:
             return dates.within_lateness(self.plan, task.feed.timezone, task.start)
         return "true"
 

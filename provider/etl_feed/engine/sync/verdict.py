@@ -85,6 +85,12 @@ class Present:
         )
         return cls(rows, places, was, state, is_same, is_faulty, is_sent, is_rejected, is_written, journal)
 
+    def returning(self, rules: Rules) -> Frame:
+        was_deleted = (self.was == State.DELETED) | (self.was == State.MAYBE_DELETED)
+        if rules.replaces and rules.has_key:
+            was_deleted |= _IS_POSSIBLY_HELD[self.was]
+        return Frame.of(KEY_ONLY, self.rows.where(self.is_sent & was_deleted).keys)
+
     def fates(self, rules: Rules) -> Frame:
         fates = fates_of(self.was, rules, self.is_same) | Fate.SENT * self.is_sent | Fate.REJECTED * self.is_rejected
         return Frame.of(FATE, self.rows.keys, row=self.rows["row"], fate=fates)

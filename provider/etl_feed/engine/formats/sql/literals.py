@@ -3,9 +3,11 @@
 COPY escapes tabs and backspaces in values, and Postgres text cannot hold NUL. So these three are free to be marks.
 """
 
+import re
 from binascii import hexlify
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress, count
 from typing import NamedTuple
 
@@ -17,8 +19,13 @@ SAFE_ASCII = bytes(range(0x20, 0x7F)).translate(None, b"'\\$&*")
 # For scripts that fix their own encoding.
 SAFE_UTF8 = SAFE_ASCII + b"$&*" + bytes(range(0x80, 0x100))
 
-_MOST_PER_CHARACTER = len(r"\d83d\de00")
+_MOST_PER_BYTE = len(r"\0024")
+_PART_BYTES = 100_000
 _SAMPLE = 64  # values that tell whether a column repeats itself
+
+# Spells a part of a long value when it is called, so that the whole is never in memory in its longer, spelled form.
+Part = Callable[[], bytes]
+Value = bytes | memoryview
 
 
 class Spelled(NamedTuple):
@@ -43,10 +50,14 @@ class Plain:
             return self._finished(self._wrap(b"\t".join(values)), nulls)
         return self._untouched(values)
 
-    def pieces(self, value: bytes, limit: int) -> list[bytes]:
+    def pieces(self, value: Value, limit: int) -> list[Part]:
         """Literals of at most `limit` bytes, which make up a long value."""
         size = (limit - len(self.form)) // 2 * 2  # hex digits stay in pairs
-        return [self.form % value[start : start + size] for start in range(0, len(value), size)]
+        return [partial(_spell, self.form, bytes, part) for part in _cut(value, size)]
+
+    def parts(self, value: Value) -> list[Part]:
+        """One literal for a long value, a part at a time."""
+        return _in_parts(self.form, bytes, value)
 
     def _wrap(self, joined: bytes) -> list[bytes]:
         before, after = self.form.split(b"%s")
@@ -103,12 +114,44 @@ class Escaped(Plain):
                 literals[row] = literal
         return literals
 
-    def pieces(self, value: bytes, limit: int) -> list[bytes]:
-        is_safe = not value.translate(None, self.escaping.safe)
-        text = _undo_copy_escapes(value).decode()
-        size = (limit - len(self.escaping.form)) // (1 if is_safe and text.isascii() else _MOST_PER_CHARACTER)
-        parts = [text[start : start + size].encode() for start in range(0, len(text), size)]
-        return [self.form % part for part in parts] if is_safe else self.escaping.literals(b"\0".join(parts))
+    def pieces(self, value: Value, limit: int) -> list[Part]:
+        if not _has_other(value, self.escaping.safe):
+            return super().pieces(value, limit)
+        parts = _cut(value, (limit - len(self.escaping.form)) // _MOST_PER_BYTE)
+        return [partial(_spell, self.escaping.form, self._escape, part) for part in parts]
+
+    def parts(self, value: Value) -> list[Part]:
+        if _has_other(value, self.escaping.safe + b"'"):
+            return _in_parts(self.escaping.form, self._escape, value)
+        return _in_parts(self.form, lambda part: part.replace(b"'", b"''"), value)
+
+    def _escape(self, part: bytes) -> bytes:
+        return self.escaping.encode(_undo_copy_escapes(part))
+
+
+def _has_other(value: Value, allowed: bytes) -> bool:
+    return re.search(b"[^" + re.escape(allowed) + b"]", value) is not None
+
+
+def _cut(value: Value, size: int) -> Iterator[memoryview]:
+    """Never inside a character, or one of COPY's escapes."""
+    whole, start = memoryview(value), 0
+    while start < len(whole):
+        end = min(start + size, len(whole))
+        while end < len(whole) and whole[end] & 0xC0 == 0x80:
+            end -= 1
+        end -= (end - start - len(bytes(whole[start:end]).rstrip(b"\\"))) % 2
+        yield whole[start:end]
+        start = end
+
+
+def _spell(form: bytes, encode: Callable[[bytes], bytes], part: Value) -> bytes:
+    return form % encode(bytes(part))
+
+
+def _in_parts(form: bytes, encode: Callable[[bytes], bytes], value: Value) -> list[Part]:
+    before, after = form.split(b"%s")
+    return [lambda: before, *(partial(_spell, b"%s", encode, part) for part in _cut(value, _PART_BYTES)), lambda: after]
 
 
 def _undo_copy_escapes(text: bytes) -> bytes:

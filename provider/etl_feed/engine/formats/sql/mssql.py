@@ -1,12 +1,13 @@
 """SQL Server 2016 and later, loaded by sqlcmd.
 
-Text keys get a binary collation, so that they may differ by case. Binary keys that differ only by trailing zero bytes
-count as one. A script cannot write to an identity column, or widen a key column.
+Text keys and their foreign keys get a binary collation, so that they may differ by case. Binary keys that differ only
+by trailing zero bytes count as one. A script cannot write to an identity column, or widen a key column.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from etl_feed.engine.formats.base import Output, Writer
 from etl_feed.engine.formats.column_types import (
@@ -21,14 +22,17 @@ from etl_feed.engine.formats.column_types import (
     large_text,
 )
 from etl_feed.engine.formats.sql.dialect import NOT_PRINTABLE_ASCII, USUAL_MAPPING, Dialect, Forms
-from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaping, utf16_hex
+from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaped, Escaping, Plain, utf8_hex, utf16_hex
+from etl_feed.engine.formats.sql.packer import Shape
+from etl_feed.engine.formats.sql.position import Number
 from etl_feed.engine.formats.sql.script import quoted
-from etl_feed.engine.formats.sql.statements import Shape
-from etl_feed.engine.formats.sql.transact_sql import COMMON_TYPES, BatchWriter
+from etl_feed.engine.formats.sql.transact_sql import COMMON_TYPES, CREATE_STATE, FILL_STATE, BatchWriter
 from etl_feed.engine.formats.type_names import TypeTable
 from etl_feed.engine.model.columns import Column, Kind, Target
 
 _MAX_CLUSTERED_KEY_BYTES = 900
+_BINARY = "COLLATE Latin1_General_100_BIN2"
+_ASCII = Escaping(SAFE_ASCII, b"CAST(0x%s AS varchar(max))", utf8_hex)
 
 
 class SqlServer(Dialect):
@@ -86,11 +90,19 @@ class SqlServer(Dialect):
     max_key_columns = 32
     max_key_bytes = 1700
 
+    def literals(self, column: Column) -> Plain:
+        """Beside an N'...' literal, a varchar column is converted, and its index is of no use."""
+        usual, receiver = super().literals(column), self.column_type(column)
+        if not (isinstance(receiver, Text) and receiver.unit is Unit.ASCII):
+            return usual
+        plain = replace(usual, form=b"'%s'", null=b"CAST(NULL AS varchar(1))")
+        return replace(plain, escaping=_ASCII) if isinstance(plain, Escaped) else plain
+
     def can_alter(self, column: Column, old: ColumnType, new: ColumnType) -> bool:
         return not column.is_key
 
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer:
-        return SqlServerWriter(self, output, resume)
+    def writer(self, output: Output) -> Writer:
+        return SqlServerWriter(self, output)
 
 
 class SqlServerWriter(BatchWriter):
@@ -98,24 +110,42 @@ class SqlServerWriter(BatchWriter):
     max_statement = 1_000_000
     max_literal = 250_000
     cuts_literals = True
+    ddl_commits = False
+    count_rows = "count_big(*)"
+    same_bytes = f"{{}} {_BINARY} = {{}}"
 
     def command(self) -> str:
         return f"sqlcmd -S SERVER -d DATABASE -b{self.separator_option()} -i FILE"
 
-    def opening(self, targets: Sequence[Target]) -> Iterator[str]:
+    def settings(self) -> Iterator[str]:
         yield self.statement(":on error exit")  # alone, since only sqlcmd knows it
         yield self.statement(
             "SET NOCOUNT ON;\nSET XACT_ABORT ON;\nSET IMPLICIT_TRANSACTIONS OFF;\nSET QUOTED_IDENTIFIER ON;\n"
             "SET ANSI_WARNINGS ON;\nSET DATEFORMAT ymd;\n"
             "IF OBJECT_ID('tempdb..#etl_feed') IS NOT NULL DROP TABLE #etl_feed;"
         )
-        yield self.statement(
-            "CREATE TABLE #etl_feed (step int NOT NULL);\nINSERT INTO #etl_feed VALUES (0);\nBEGIN TRANSACTION;"
-        )
-        yield from self.ddl(targets)
+
+    def start_transaction(self) -> list[str]:
+        return [self.statement(f"{CREATE_STATE};\n{FILL_STATE};\nBEGIN TRANSACTION;")]
+
+    def sentence(self, *parts: str | Number) -> str:
+        return f"concat('', {', '.join(part.sql if isinstance(part, Number) else self.text(part) for part in parts)})"
+
+    def create_schema(self, schema: str) -> str:
+        create = f"CREATE SCHEMA {self.name(schema)}"
+        return self.step_of(f"IF SCHEMA_ID(N{quoted(schema)}) IS NULL\nEXECUTE ({quoted(create)})")
+
+    def enforces(self, parent: str, children: Sequence[str]) -> str:
+        first, *others = (f"OBJECT_ID(N{quoted(self.table(name))})" for name in (parent, *children))
+        keys = f"sys.foreign_keys WHERE referenced_object_id = {first} AND parent_object_id IN ({', '.join(others)})"
+        return f"EXISTS (SELECT 1 FROM {keys})"
+
+    def joinable(self, column: Column, sql: str) -> str:
+        """A table may have been made with another collation for the foreign key than for the key."""
+        return f"{sql} COLLATE DATABASE_DEFAULT" if column.kind is Kind.TEXT else sql
 
     def create_table(self, target: Target) -> str:
-        table = self.name(target.name)
+        table = self.table(target.name)
         return self.step_of(f"IF OBJECT_ID(N{quoted(table)}) IS NULL\nCREATE TABLE {table} {self.table_body(target)}")
 
     def primary_key(self, target: Target) -> str:
@@ -123,18 +153,18 @@ class SqlServerWriter(BatchWriter):
         return "PRIMARY KEY" if size <= _MAX_CLUSTERED_KEY_BYTES else "PRIMARY KEY NONCLUSTERED"
 
     def definition(self, column: Column) -> str:
-        is_text_key = column.is_key and isinstance(self.dialect.column_type(column), Text)
-        collation = " COLLATE Latin1_General_100_BIN2" if is_text_key else ""
+        is_joined_text = (column.is_key or column.is_joined) and isinstance(self.dialect.column_type(column), Text)
+        collation = f" {_BINARY}" if is_joined_text else ""
         nullable = "NOT NULL" if column.is_key else "NULL"
         return f"{self.name(column.name)} {self.dialect.receiver_type(column)}{collation} {nullable}"
 
     def add_column(self, target: Target, column: Column) -> str:
-        table = self.name(target.name)
+        table = self.table(target.name)
         absent = f"COL_LENGTH(N{quoted(table)}, N{quoted(column.name)}) IS NULL"
         return self.step_of(f"IF {absent}\nALTER TABLE {table} ADD {self.definition(column)}")
 
     def widen_column(self, target: Target, column: Column) -> str:
-        return self.step_of(f"ALTER TABLE {self.name(target.name)} ALTER COLUMN {self.definition(column)}")
+        return self.step_of(f"ALTER TABLE {self.table(target.name)} ALTER COLUMN {self.definition(column)}")
 
     def upsert(self, target: Target) -> Shape:
         return self.merge_values(target)
@@ -143,8 +173,8 @@ class SqlServerWriter(BatchWriter):
         """Each piece but the last is past 8,000 bytes, so it has a max type and the sum is not cut."""
         return "\n+ ".join(pieces)
 
-    def stop_if(self, condition: str) -> str:
-        return f"IF {condition}\nTHROW 50000, 'An earlier batch failed, so nothing is loaded.', 1;"
+    def stop_if(self, condition: str, reason: str) -> str:
+        return f"IF {condition}\nTHROW 50000, {quoted(reason)}, 1;"
 
     def after_statement(self) -> str:
         return ";"  # XACT_ABORT does the rest, and the count of batches catches the compile errors that it misses

@@ -1,14 +1,14 @@
 """MySQL 8 and MariaDB 10.5 and later, with InnoDB tables, loaded by their client from standard input.
 
 A timestamptz is stored as UTC. A value may have 7 MB, so that it fits the usual 16 MB packet in hex; a row with several
-that large needs a higher max_allowed_packet. Any unique index at the receiver, not only the key, makes a row an update.
+that large needs a higher max_allowed_packet.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
 from etl_feed.engine.formats.column_types import (
@@ -25,10 +25,12 @@ from etl_feed.engine.formats.column_types import (
 )
 from etl_feed.engine.formats.sql.dialect import CONTROL_CHARACTERS, USUAL_MAPPING, Dialect
 from etl_feed.engine.formats.sql.literals import SAFE_UTF8, Escaping, utf8_hex
+from etl_feed.engine.formats.sql.packer import Shape
+from etl_feed.engine.formats.sql.position import Notice, Number
 from etl_feed.engine.formats.sql.script import quoted
-from etl_feed.engine.formats.sql.statements import Shape, StatementWriter
+from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
-from etl_feed.engine.model.columns import Column, Kind, Target
+from etl_feed.engine.model.columns import Column, Kind, Referrer, Target
 
 _MAX_VALUE_BYTES = 7_000_000
 _MAX_IN_PAGE_BYTES = 8000
@@ -100,33 +102,78 @@ class MySql(Dialect):
                 "declare some of its varchar columns as text in target_types, or leave some out with exclude"
             )
 
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer:
-        return MySqlWriter(self, output, resume)
+    def writer(self, output: Output) -> Writer:
+        return MySqlWriter(self, output)
+
+
+_SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 
 
 class MySqlWriter(StatementWriter):
+    """A script has no IF, and cannot leave early. One that is skipped updates and deletes nothing, and rolls back."""
+
     quotes = ("`", "`")
-    _points_to_itself: str | None = None  # a table whose rows `detach` has left so
+    due_flag = "@etl_feed_due"
+    same_bytes = "CONVERT({} USING utf8mb4) COLLATE utf8mb4_bin = {}"
+    _points_to_itself: frozenset[str] = frozenset()  # the tables whose rows `detach` has left so
+    _answers = 0
 
     def command(self) -> str:
         return "mysql --default-character-set=utf8mb4 DATABASE < FILE (not with source, which goes on after an error)"
 
-    def opening(self, targets: Sequence[Target]) -> Iterator[str]:
+    def settings(self) -> Iterator[str]:
         if self.delimiter != ";":
             yield f"DELIMITER {self.delimiter}\n"
         yield self.statement("SET NAMES utf8mb4")
-        yield self.statement(
-            "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'"
-        )
-        yield from self.ddl(targets)  # before the transaction, since DDL commits
+        yield self.statement(f"SET time_zone = '+00:00', sql_mode = '{_SQL_MODE}'")
+        if self.due:
+            yield self.statement(f"SET {self.due} = 1, @etl_feed_checks = @@foreign_key_checks")
+
+    def start_transaction(self) -> Iterator[str]:
         # Where a client goes on after losing its transaction, this keeps later rows from committing one by one.
         yield self.statement("SET autocommit = 0")
         yield self.statement("START TRANSACTION")
 
-    def create_table(self, target: Target) -> str:
-        return self.statement(
-            f"CREATE TABLE IF NOT EXISTS {self.name(target.name)} {self.table_body(target)} ENGINE = InnoDB"
+    def commit(self) -> str:
+        if not self.due:
+            return super().commit()
+        ending = ["ROLLBACK", "SET foreign_key_checks = @etl_feed_checks"]
+        return self._execute_if("true", "COMMIT") + "".join(map(self.statement, ending))
+
+    def sentence(self, *parts: str | Number) -> str:
+        return f"concat({', '.join(part.sql if isinstance(part, Number) else self.text(part) for part in parts)})"
+
+    def say(self, notice: Notice) -> str:
+        return self.statement(f"{notice.query} AND {self.due or 'true'}")
+
+    def refuse(self, notice: Notice) -> str:
+        """SIGNAL cannot be conditional outside a routine. A setting's error quotes the value, up to its first comma."""
+        reason = (
+            f"(SELECT replace(max({notice.text}), ',', '') FROM {notice.source} WHERE {self.if_due(notice.condition)})"
         )
+        return (
+            self.say(notice)
+            + self.statement(f"SET @etl_feed = {reason}")
+            + self.statement(f"SET {self.due} = {self.due} AND @etl_feed IS NULL")
+            + self.statement("SET sql_mode = coalesce(@etl_feed, @@sql_mode)")
+        )
+
+    def skip(self, notice: Notice) -> str:
+        return (
+            self.say(notice)
+            + self.statement(f"SET {self.due} = {self.due} AND NOT {notice.holds}")
+            + self.statement(f"SET foreign_key_checks = IF({self.due}, @@foreign_key_checks, 0)")
+        )
+
+    def create_schema(self, schema: str) -> str:
+        absent = f"NOT EXISTS (SELECT 1 FROM information_schema.schemata WHERE schema_name = {quoted(schema)})"
+        return self._execute_if(absent, f"CREATE DATABASE {self.name(schema)}")
+
+    def create_table(self, target: Target) -> str:
+        absent = f"NOT EXISTS (SELECT 1 FROM information_schema.tables WHERE {self._is_table(target.name)})"
+        create = f"CREATE TABLE IF NOT EXISTS {self.table(target.name)} {self.table_body(target)} ENGINE = InnoDB"
+        hint = Notice(self.text(f"Creating the table {target.name}, as create_tables asks."), "dual", absent)
+        return self.say(hint) + self._execute_if(absent, create)
 
     def definition(self, column: Column) -> str:
         is_text = isinstance(self.dialect.column_type(column), Text)
@@ -136,37 +183,85 @@ class MySqlWriter(StatementWriter):
 
     def add_column(self, target: Target, column: Column) -> str:
         present = (
-            "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()"
-            f" AND table_name = {quoted(target.name)} AND column_name = {quoted(column.name)}"
+            f"SELECT 1 FROM information_schema.columns WHERE {self._is_table(target.name)}"
+            f" AND column_name = {quoted(column.name)}"
         )
-        alter = f"ALTER TABLE {self.name(target.name)} ADD COLUMN {self.definition(column)}"
-        return self._execute(f"IF(EXISTS ({present}), 'DO 0', {quoted(alter)})")
+        alter = f"ALTER TABLE {self.table(target.name)} ADD COLUMN {self.definition(column)}"
+        return self._execute_if(f"NOT EXISTS ({present})", alter)
 
     def widen_column(self, target: Target, column: Column) -> str:
-        return self._execute(quoted(f"ALTER TABLE {self.name(target.name)} MODIFY COLUMN {self.definition(column)}"))
+        alter = f"ALTER TABLE {self.table(target.name)} MODIFY COLUMN {self.definition(column)}"
+        return self._execute_if("true", alter)
 
     def upsert(self, target: Target) -> Shape:
-        changes = self.changes(target, "{0} = VALUES({0})") or "{0} = {0}".format(self.name(target.key[0].name))
-        return replace(self.insert(target), tail=f"\nON DUPLICATE KEY UPDATE {changes}")
+        """Any unique index makes a row an update. So the first assignment fails, by a cast, if it is another's row."""
+        key = [self.name(column.name) for column in target.key]
+        same_key = " AND ".join(f"{name} = VALUES({name})" for name in key)
+        clash = self.sentence(
+            f"A unique index of {target.name[:40]} takes the row ",
+            Number(f"VALUES({key[0]})"),
+            " for the row ",
+            Number(key[0]),
+        )
+        guard = f"{key[0]} = IF({same_key} OR {self.due or 'true'} AND CAST({clash} AS SIGNED), {key[0]}, {key[0]})"
+        changes = self.changes(
+            target, f"{{0}} = IF({self.due}, VALUES({{0}}), {{0}})" if self.due else "{0} = VALUES({0})"
+        )
+        return replace(
+            self.insert(target), tail=f"\nON DUPLICATE KEY UPDATE {', '.join(filter(None, [guard, changes]))}"
+        )
+
+    def enforces(self, parent: str, children: Sequence[str]) -> str:
+        """The catalog is slow to read, so the answer is kept for all the statements that follow."""
+        self._answers += 1
+        keys = (
+            f"SELECT 1 FROM information_schema.key_column_usage WHERE table_schema = {self._database}"
+            f" AND referenced_table_name = {quoted(parent)} AND table_name IN ({', '.join(map(quoted, children))})"
+        )
+        self.write(self.statement(f"SET @etl_feed_{self._answers} = EXISTS ({keys})"))
+        return f"@etl_feed_{self._answers}"
+
+    def children(self, target: Target, referrer: Referrer, source: str | None = None) -> str:
+        if referrer.table == target.name:  # a DELETE may read its own table only through a copy
+            source = (
+                f"(SELECT DISTINCT {self.names(child for child, _ in referrer.pairs)} FROM {self.table(target.name)})"
+            )
+        return super().children(target, referrer, source)
 
     def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
-        self._points_to_itself = target.name if any(pointers.values()) else None
+        if any(pointers.values()):
+            self._points_to_itself |= {target.name}
         return super().detach(target, pointers)
 
     @contextmanager
     def deletes(self, target: Target) -> Iterator[BlockSink]:
-        unchecked = target.name == self._points_to_itself  # InnoDB deletes no row that points to itself
-        if unchecked:
-            self.write(self.statement("SET @etl_feed = @@foreign_key_checks, foreign_key_checks = 0"))
-        with super().deletes(target) as sink:
+        with self._unchecked(target.name in self._points_to_itself), super().deletes(target) as sink:
             yield sink
-        if unchecked:
-            self.write(self.statement("SET foreign_key_checks = @etl_feed"))
 
-    def _execute(self, sql: str) -> str:
-        """The client runs a statement that is cut short, and `MODIFY c decimal` without its digits would round."""
-        steps = [f"SET @etl_feed = {sql}", "PREPARE etl_feed FROM @etl_feed", "EXECUTE etl_feed"]
-        return "".join(map(self.statement, steps))
+    def clear(self, target: Target) -> None:
+        with self._unchecked(any(referrer.table == target.name for referrer in target.referrers)):
+            super().clear(target)
+
+    @contextmanager
+    def _unchecked(self, wanted: bool) -> Iterator[None]:
+        """InnoDB checks foreign keys row by row, and deletes no row that points to itself."""
+        if wanted:
+            self.write(self.statement("SET @etl_feed_checked = @@foreign_key_checks, foreign_key_checks = 0"))
+        yield
+        if wanted:
+            self.write(self.statement("SET foreign_key_checks = @etl_feed_checked"))
+
+    @property
+    def _database(self) -> str:
+        return quoted(self.schema) if self.schema else "DATABASE()"
+
+    def _is_table(self, name: str) -> str:
+        return f"table_schema = {self._database} AND table_name = {quoted(name)}"
+
+    def _execute_if(self, condition: str, sql: str) -> str:
+        """Also, the client runs a statement that is cut short, and `MODIFY c decimal` would round."""
+        choice = f"SET @etl_feed = IF({self.if_due(condition)}, {quoted(sql)}, 'DO 0')"
+        return "".join(map(self.statement, [choice, "PREPARE etl_feed FROM @etl_feed", "EXECUTE etl_feed"]))
 
 
 FORMAT = MySql

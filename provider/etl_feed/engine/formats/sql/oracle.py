@@ -7,7 +7,7 @@ so that it needs no quotes at the receiver. A script cannot change a VARCHAR2 co
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from etl_feed.engine.formats.base import Check, Output, Writer
 from etl_feed.engine.formats.column_types import (
@@ -30,8 +30,10 @@ from etl_feed.engine.formats.sql.dialect import (
     empty_key,
 )
 from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaping, unicode_escapes
+from etl_feed.engine.formats.sql.packer import LongRow, Shape
+from etl_feed.engine.formats.sql.position import Notice
 from etl_feed.engine.formats.sql.script import folded_up, quoted
-from etl_feed.engine.formats.sql.statements import LongRow, Shape, StatementWriter
+from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import Column, Kind, Target
 
@@ -125,16 +127,18 @@ class Oracle(Dialect):
             skipped = f"{value} < '1582-10-15' AND {value} >= '1582-10-05'"
             yield Check(skipped, "out_of_range", "is among the ten days of October 1582 that are missing from")
 
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer:
-        return OracleWriter(self, output, resume)
+    def writer(self, output: Output) -> Writer:
+        return OracleWriter(self, output)
 
 
-_SETTINGS = """WHENEVER SQLERROR EXIT FAILURE ROLLBACK
-WHENEVER OSERROR EXIT FAILURE ROLLBACK
+_STOP_AT_ERRORS = "WHENEVER SQLERROR EXIT FAILURE ROLLBACK\n"
+_SETTINGS = f"""{_STOP_AT_ERRORS}WHENEVER OSERROR EXIT FAILURE ROLLBACK
 SET DEFINE OFF
 SET AUTOCOMMIT OFF
 SET EXITCOMMIT OFF
 SET FEEDBACK OFF
+SET HEADING OFF
+SET LINESIZE 1000
 SET SQLTERMINATOR ON
 """
 
@@ -147,13 +151,38 @@ class OracleWriter(StatementWriter):
     max_line = 1900
     max_literal = 1700
     cuts_literals = True
+    same_bytes = "RAWTOHEX(TO_CHAR({})) = RAWTOHEX(TO_CHAR({}))"
+    respells_keys = False  # MERGE may not write a column of its ON
 
     def command(self) -> str:
         return "sqlplus -L -S USER@DATABASE @FILE"
 
-    def opening(self, targets: Sequence[Target]) -> Iterator[str]:
-        yield _SETTINGS
-        yield from self.ddl(targets)  # each commits; the transaction starts with the first row
+    def settings(self) -> list[str]:
+        return [_SETTINGS]
+
+    def start_transaction(self) -> list[str]:
+        return []  # the first change does
+
+    def commit(self) -> str:
+        return super().commit() + "EXIT\n"
+
+    def say(self, notice: Notice) -> str:
+        return self.statement(notice.query)
+
+    def refuse(self, notice: Notice) -> str:
+        return _for_each(notice.query, "RAISE_APPLICATION_ERROR(-20000, etl_row.etl_feed)")
+
+    def skip(self, notice: Notice) -> str:
+        """Only an error can end a script early."""
+        return f"WHENEVER SQLERROR EXIT SUCCESS ROLLBACK\n{self.refuse(notice)}{_STOP_AT_ERRORS}"
+
+    def enforces(self, parent: str, children: Sequence[str]) -> str:
+        from_child = self.listed((f"c.table_name = {quoted(folded_up(name))}" for name in children), " OR ")
+        return (
+            "EXISTS (SELECT 1 FROM all_constraints p JOIN all_constraints c"
+            " ON c.r_owner = p.owner AND c.r_constraint_name = p.constraint_name"
+            f"\nWHERE p.owner = {self._owner} AND p.table_name = {quoted(folded_up(parent))} AND ({from_child}))"
+        )
 
     def name(self, name: str) -> str:
         return super().name(folded_up(name))
@@ -167,14 +196,19 @@ class OracleWriter(StatementWriter):
         return "\n".join(lines).removesuffix(between)
 
     def create_table(self, target: Target) -> str:
-        return self._unless(-955, f"CREATE TABLE {self.name(target.name)} {self.table_body(target)}")
+        present = (
+            f"SELECT 1 FROM all_objects WHERE owner = {self._owner} AND object_name = {quoted(folded_up(target.name))}"
+            " AND object_type IN ('TABLE', 'VIEW', 'SYNONYM')"
+        )
+        create = f"CREATE TABLE {self.table(target.name)} {self.table_body(target)}"
+        return _for_each(f"SELECT 1 FROM dual WHERE NOT EXISTS ({present})", _immediately(create))
 
     def add_column(self, target: Target, column: Column) -> str:
-        return self._unless(-1430, f"ALTER TABLE {self.name(target.name)} ADD ({self.definition(column)})")
+        return self._unless(-1430, f"ALTER TABLE {self.table(target.name)} ADD ({self.definition(column)})")
 
     def widen_column(self, target: Target, column: Column) -> str:
         new_type = self.dialect.receiver_type(column)
-        return self.statement(f"ALTER TABLE {self.name(target.name)} MODIFY ({self.name(column.name)} {new_type})")
+        return self.statement(f"ALTER TABLE {self.table(target.name)} MODIFY ({self.name(column.name)} {new_type})")
 
     def upsert(self, target: Target) -> Shape:
         before, after = self._around_select(target)
@@ -194,7 +228,7 @@ class OracleWriter(StatementWriter):
     def long_row(self, target: Target, shape: Shape, row: LongRow) -> str:
         """An SQL expression holds 4,000 bytes at most, so PL/SQL builds each large object piece by piece."""
         variables, steps, values = {}, [], []
-        for position, (column, pieces) in enumerate(zip(target.columns, row, strict=True)):
+        for position, (column, pieces) in enumerate(zip(target.columns, row.values, strict=True)):
             receiver = self.dialect.column_type(column)
             if len(pieces) > 1 and isinstance(receiver, Text | Binary) and receiver.large:
                 value = f"etl_feed_{position}"
@@ -212,20 +246,27 @@ class OracleWriter(StatementWriter):
         declarations = "".join(f"{name} {lob};\n" for name, lob in variables.items())
         return f"DECLARE\n{declarations}BEGIN\n" + "".join(f"{step};\n" for step in steps) + "END;\n/\n"
 
-    def end(self) -> None:
-        super().end()
-        self.write("EXIT\n")
+    @property
+    def _owner(self) -> str:
+        return quoted(folded_up(self.schema)) if self.schema else "SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')"
 
     def _around_select(self, target: Target) -> tuple[str, str]:
         if target.key:
-            return f"MERGE INTO {self.name(target.name)} t USING (\n", f"\n) s{self.merge_actions(target)}"
-        return f"INSERT INTO {self.name(target.name)} ({self.names(target.columns)})\n", ""
+            return f"MERGE INTO {self.table(target.name)} t USING (\n", f"\n) s{self.merge_actions(target)}"
+        return f"INSERT INTO {self.table(target.name)} ({self.names(target.columns)})\n", ""
 
     def _unless(self, error_code: int, ddl: str) -> str:
         """Runs DDL, and ignores the error that says it has run before."""
-        text = "\n|| ".join(quoted(line) for line in ddl.split("\n"))
         handler = f"EXCEPTION WHEN OTHERS THEN IF SQLCODE <> {error_code} THEN RAISE; END IF;"
-        return f"BEGIN\nEXECUTE IMMEDIATE {text};\n{handler}\nEND;\n/\n"
+        return f"BEGIN\n{_immediately(ddl)};\n{handler}\nEND;\n/\n"
+
+
+def _immediately(ddl: str) -> str:
+    return "EXECUTE IMMEDIATE " + "\n|| ".join(quoted(line) for line in ddl.split("\n"))
+
+
+def _for_each(query: str, action: str) -> str:
+    return f"BEGIN\nFOR etl_row IN ({query}) LOOP\n{action};\nEND LOOP;\nEND;\n/\n"
 
 
 FORMAT = Oracle

@@ -4,14 +4,17 @@ Columns keep their types. A domain becomes its base type; an enum, or any other 
 A receiver that has the source's own types takes the same file.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar
+from importlib.resources import files
+from typing import ClassVar
 
 from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
 from etl_feed.engine.formats.column_types import Binary, ColumnType, Exact, Floating, Moment, Native, Text
-from etl_feed.engine.formats.sql.script import ScriptWriter, digest
+from etl_feed.engine.formats.sql.position import Notice
+from etl_feed.engine.formats.sql.script import ScriptWriter, digest, in_utc, quoted
 from etl_feed.engine.formats.type_names import INTEGER_TYPES, TypeTable, decimal_types, tidy
 from etl_feed.engine.formats.typed import TypedFormat
 from etl_feed.engine.model.columns import Column, Kind, Target
@@ -59,18 +62,19 @@ class PostgresTypes(TypedFormat):
 class Postgres(PostgresTypes):
     name = "postgres"
     max_name_bytes = 63
-    unusable_table_names = "^etl_feed_(?:rows_|keys$|unfinished$)"
+    unusable_table_names = "^etl_feed_(?:rows_|keys_|unfinished$)"
     max_columns = 1600
     max_key_columns = 32
 
-    def writer(self, output: Output, resume: Mapping[str, Any] | None = None) -> Writer:
-        return PostgresWriter(self, output, resume)
+    def writer(self, output: Output) -> Writer:
+        return PostgresWriter(self, output)
 
 
 _SETTINGS = r"""\set ON_ERROR_STOP on
 \set QUIET on
 \encoding UTF8
-BEGIN;
+"""
+_BEGIN = """BEGIN;
 SET LOCAL client_min_messages = warning;
 SET LOCAL TimeZone = 'UTC';
 SET CONSTRAINTS ALL DEFERRED;
@@ -79,58 +83,63 @@ CREATE TEMP TABLE etl_feed_unfinished (n int CONSTRAINT the_file_is_cut_short UN
 INSERT INTO etl_feed_unfinished VALUES (1), (1);
 """
 
-# Only the receiver knows which of its columns are generated, so it builds the statement. ON CONFLICT would need a
-# unique index that is not deferrable. One statement lets rows refer to each other; count(*) makes updates go first,
-# which frees the unique values that new rows take over.
-_ROUTINES = """CREATE OR REPLACE FUNCTION pg_temp.etl_feed_landing(target regclass, staging regclass) RETURNS regclass
-LANGUAGE plpgsql AS $$
-DECLARE has_rows boolean;
-BEGIN
-  EXECUTE format('SELECT EXISTS (SELECT FROM %s)', target) INTO has_rows;
-  RETURN CASE WHEN has_rows OR row_security_active(target)
-    OR EXISTS (SELECT FROM pg_class WHERE oid = target AND relkind = 'v')
-    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attgenerated <> '') THEN staging ELSE target END;
-END $$;
-CREATE OR REPLACE PROCEDURE pg_temp.etl_feed_upsert(target regclass, staging regclass, key name[])
-LANGUAGE plpgsql AS $$
-DECLARE columns text; changes text; same_key text; upsert text;
-BEGIN
-  SELECT string_agg(quote_ident(attname), ', '),
-    string_agg(format('%1$I = s.%1$I', attname), ', ') FILTER (WHERE attname <> ALL (key) AND t.attidentity <> 'a'),
-    string_agg(format('t.%1$I = s.%1$I', attname), ' AND ') FILTER (WHERE attname = ANY (key))
-  INTO columns, changes, same_key
-  FROM pg_attribute s JOIN pg_attribute t USING (attname)
-  WHERE s.attrelid = staging AND t.attrelid = target AND s.attnum > 0 AND (t.attgenerated = '' OR attname = ANY (key));
-  upsert := format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %s s', target, columns, staging);
-  IF same_key IS NOT NULL THEN
-    EXECUTE format('ANALYZE %s (%I)', staging, key[1]);
-    upsert := format('%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s)', upsert, target, same_key);
-    IF changes IS NOT NULL THEN
-      upsert := format('WITH etl_feed_rows_updated AS (UPDATE %s t SET %s FROM %s s WHERE %s RETURNING 1) ',
-        target, changes, staging, same_key) || upsert || ' AND (SELECT count(*) FROM etl_feed_rows_updated) >= 0';
-    END IF;
-  END IF;
-  EXECUTE upsert;
-  EXECUTE format('TRUNCATE %s', staging);
-END $$;
-"""
+_NO_RIGHT = (
+    "EXCEPTION WHEN insufficient_privilege THEN RAISE insufficient_privilege USING MESSAGE = SQLERRM, HINT = "
+    "'Load one file with a login that may create tables, or ask the sender to set create_tables: false.';"
+)
 
 
 class PostgresWriter(ScriptWriter[Postgres]):
+    """Rows and keys go into temporary tables, from which the routines of postgres_routines.sql take them."""
+
+    ddl_commits = False
+
+    def __init__(self, dialect: Postgres, output: Output) -> None:
+        super().__init__(dialect, output)
+        self._copying: Target | None = None  # whose COPY is open: all its batches make one upsert
+        self._leaving: set[str] = set()  # the tables whose deleted keys have been copied
+
     def command(self) -> str:
         return "psql -X -d DATABASE -f FILE"
 
-    def opening(self, targets: Sequence[Target]) -> Iterator[str]:
-        yield _SETTINGS
-        yield from self.ddl(targets)
-        yield _ROUTINES
+    def settings(self) -> list[str]:
+        return [_SETTINGS]
+
+    def start_transaction(self) -> list[str]:
+        return [_BEGIN, files(__package__).joinpath("postgres_routines.sql").read_text()]
+
+    def text(self, text: str) -> str:
+        return literal(text) if "\\" in text else quoted(text)
+
+    def moment(self, time: datetime) -> str:
+        return f"'{in_utc(time)}+00'"
+
+    def say(self, notice: Notice) -> str:
+        return self._raise("WARNING", notice)
+
+    def refuse(self, notice: Notice) -> str:
+        return self._raise("EXCEPTION", notice)
+
+    def skip(self, notice: Notice) -> str:
+        return (
+            f"SELECT count(*) > 0 AS etl_feed_skip, max(etl_feed) AS etl_feed FROM ({notice.query}) notice \\gset\n"
+            "\\if :etl_feed_skip\n\\echo :etl_feed\nROLLBACK;\n\\quit\n\\endif\n"
+        )
+
+    def create_schema(self, schema: str) -> str:
+        return self._create(f"to_regnamespace({self.text(self.name(schema))})", f"SCHEMA {self.name(schema)}")
+
+    def create_table(self, target: Target) -> str:
+        schema = self.text(self.schema) if self.schema else "coalesce(current_schema(), '')"
+        found = f"to_regclass(format('%I.%I', {schema}, {self.text(target.name)}))"
+        return self._create(found, f"TABLE {self.table(target.name)} {self.table_body(target)}")
 
     def add_column(self, target: Target, column: Column) -> str:
-        return f"ALTER TABLE {self.name(target.name)} ADD COLUMN IF NOT EXISTS {self.definition(column)};\n"
+        return f"ALTER TABLE {self.table(target.name)} ADD COLUMN IF NOT EXISTS {self.definition(column)};\n"
 
     def widen_column(self, target: Target, column: Column) -> str:
         """Only where needed: under a view, Postgres refuses even the type that the column has."""
-        table, new_type = self.name(target.name), self.dialect.receiver_type(column)
+        table, new_type = self.table(target.name), self.dialect.receiver_type(column)
         alter = f"ALTER TABLE {table} ALTER COLUMN {self.name(column.name)} TYPE {new_type}"
         return (
             f"SELECT {literal(alter)}\nFROM pg_attribute "
@@ -140,52 +149,90 @@ class PostgresWriter(ScriptWriter[Postgres]):
 
     def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
         """An empty table takes the rows directly, which is the fastest way to load."""
-        staging = f"etl_feed_rows_{digest(target.name)}"
-        tables = f"{literal(self.name(target.name))}, '{staging}'"
-        return self._copy(
-            self._stage(staging, target, target.columns)
-            + f"SELECT pg_temp.etl_feed_landing({tables}) AS etl_feed_landing \\gset\n"
-            + f"COPY :etl_feed_landing ({self.names(target.columns)}) FROM stdin;\n",
-            f"CALL pg_temp.etl_feed_upsert({tables}, {array((column.name for column in target.key), 'name')});\n",
-        )
+
+        def write(block: bytes) -> None:
+            if self._copying != target:
+                staging = _rows_of(target)
+                self.write(
+                    self._stage(staging, target, target.columns),
+                    f"SELECT pg_temp.etl_feed_landing({self._regclass(target)}, '{staging}') AS etl_feed \\gset\n",
+                    f"COPY :etl_feed ({self.names(target.columns)}) FROM stdin;\n",
+                )
+                self._copying = target
+            self.output.write(block)
+
+        return nullcontext(write)
 
     def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
-        return self._by_key(target, f"UPDATE {self.name(target.name)} t SET {self.detachments(pointers, 't.')} FROM")
+        return self._by_key(target, f"UPDATE {self.table(target.name)} t SET {self.detachments(pointers, 't.')} FROM")
+
+    def early_deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
+        unreferenced = f" || pg_temp.etl_feed_unreferenced({self._regclass(target)})"
+        return self._by_key(target, f"DELETE FROM {self.table(target.name)} t USING", unreferenced)
 
     def deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
-        return self._by_key(target, f"DELETE FROM {self.name(target.name)} t USING")
+        return self._by_key(target, f"DELETE FROM {self.table(target.name)} t USING")
 
-    def end(self) -> None:
-        self.write("DELETE FROM etl_feed_unfinished;\n")
-        super().end()
+    def commit(self) -> str:
+        return "DELETE FROM etl_feed_unfinished;\nCOMMIT;\n"
 
-    def _by_key(self, target: Target, action: str) -> AbstractContextManager[BlockSink]:
-        return self._copy(
-            self._stage("etl_feed_keys", target, target.key) + "COPY etl_feed_keys FROM stdin;\n",
-            "ANALYZE etl_feed_keys;\n"
-            f"{action} etl_feed_keys s WHERE {self.same_key(target)};\n"
-            "DROP TABLE etl_feed_keys;\n",
-        )
+    def write(self, *text: str) -> None:
+        if target := self._copying:
+            self._copying = None
+            leaving = f"'{_keys_of(target)}'" if target.name in self._leaving else "NULL"
+            arguments = f"{self._regclass(target)}, '{_rows_of(target)}', {leaving}, {_key_names(target)}"
+            super().write(f"\\.\nCALL pg_temp.etl_feed_upsert({arguments});\n")
+        super().write(*text)
+
+    @contextmanager
+    def _by_key(self, target: Target, action: str, also: str = "") -> Iterator[BlockSink]:
+        keys, copied_before = _keys_of(target), target.name in self._leaving
+
+        def write(block: bytes) -> None:
+            if target.name not in self._leaving:
+                self.write(self._stage(keys, target, target.key), f"COPY {keys} FROM stdin;\n")
+                self._leaving.add(target.name)
+            if not copied_before:
+                self.output.write(block)
+
+        yield write
+        if target.name in self._leaving:
+            same_key = f"pg_temp.etl_feed_same_key({self._regclass(target)}, {_key_names(target)}, true)"
+            self.write(
+                "" if copied_before else f"\\.\nANALYZE {keys};\n",
+                f"SELECT {literal(f'{action} {keys} s WHERE ')} || {same_key}{also} \\gexec\n",
+            )
 
     def _stage(self, staging: str, target: Target, columns: Sequence[Column]) -> str:
         """Shaped from the receiver's own columns, which may be enums or domains where ours are text."""
-        source = f"SELECT {self.names(columns)} FROM {self.name(target.name)}"
+        source = f"SELECT {self.names(columns)} FROM {self.table(target.name)}"
         return f"CREATE TEMP TABLE IF NOT EXISTS {staging} ON COMMIT DROP AS {source} WITH NO DATA;\n"
 
-    @contextmanager
-    def _copy(self, before: str, after: str) -> Iterator[BlockSink]:
-        started = False
+    def _regclass(self, target: Target) -> str:
+        return literal(self.table(target.name))
 
-        def write_block(block: bytes) -> None:
-            nonlocal started
-            if not started:
-                self.write(before)
-                started = True
-            self.output.write(block)
+    def _raise(self, level: str, notice: Notice) -> str:
+        return _do(f"DECLARE m text; BEGIN FOR m IN {notice.query} LOOP RAISE {level} '%', m; END LOOP; END")
 
-        yield write_block
-        if started:
-            self.write("\\.\n", after)
+    def _create(self, found: str, what: str) -> str:
+        return _do(f"BEGIN IF {found} IS NULL THEN\nCREATE {what};\nEND IF; {_NO_RIGHT} END")
+
+
+def _do(code: str) -> str:
+    tag = f"$etl{digest(code)}$"  # which no name in the code can hold
+    return f"DO {tag} {code} {tag};\n"
+
+
+def _rows_of(target: Target) -> str:
+    return f"etl_feed_rows_{digest(target.name)}"
+
+
+def _keys_of(target: Target) -> str:
+    return f"etl_feed_keys_{digest(target.name)}"
+
+
+def _key_names(target: Target) -> str:
+    return array((column.name for column in target.key), "name")
 
 
 FORMAT = Postgres

@@ -1,25 +1,32 @@
-"""What every SQL script has: a header, DDL, and one transaction."""
+"""What every SQL script has: a header, the check of its position, DDL, one transaction, and the count of rows."""
 
 import hashlib
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from datetime import UTC, datetime
+from typing import ClassVar, Generic, TypeVar
 
 from etl_feed.engine.formats.base import Output, Pointers, Writer
+from etl_feed.engine.formats.sql.position import DIFFERENCE, POSITION, Bookkeeper, Notice, Number, counted, differs
 from etl_feed.engine.formats.typed import TypedFormat
 from etl_feed.engine.model.columns import Column, Target
+from etl_feed.engine.model.turn import Turn
 
 FormatT = TypeVar("FormatT", bound=TypedFormat)
 
 
 def digest(text: str) -> str:
-    """A short stand-in for a name, which is the same in a resumed file."""
+    """A short stand-in for a name."""
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def in_utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"
 
 
 def folded_up(name: str) -> str:
@@ -29,20 +36,37 @@ def folded_up(name: str) -> str:
 
 class ScriptWriter(Writer, Generic[FormatT]):
     quotes: ClassVar[tuple[str, str]] = ('"', '"')
+    ddl_commits: ClassVar[bool] = True  # if so, it comes before the transaction
+    count_rows: ClassVar[str] = "count(*)"
+    # Where a client cannot leave a script early: the condition that is false once the script is to be skipped.
+    due_flag: ClassVar[str | None] = None
 
-    def __init__(self, dialect: FormatT, output: Output, resume: Mapping[str, Any] | None) -> None:
+    def __init__(self, dialect: FormatT, output: Output) -> None:
         self.dialect = dialect
         self.output = output
-        self.delimiter = dialect.feed.sql_end_delimiter
-        self.step: int = resume["step"] if resume else 0  # counts batches, for the dialects that must
+        self.delimiter = dialect.options.sql_end_delimiter
+        self.schema = dialect.options.receiver_schema
+        self.targets: Sequence[Target] = ()
+        self.books: Bookkeeper | None = None
+        self.due: str | None = None
 
     @abstractmethod
     def command(self) -> str:
         """How a tenant loads the file."""
 
     @abstractmethod
-    def opening(self, targets: Sequence[Target]) -> Iterable[str]:
-        """Client settings, `ddl` and the start of the transaction, in the order that the dialect needs."""
+    def settings(self) -> Iterable[str]:
+        """What comes first: the client's settings and the session's."""
+
+    @abstractmethod
+    def start_transaction(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def create_table(self, target: Target) -> str:
+        """Needs no right to create one, where the table is already there."""
+
+    def create_schema(self, schema: str) -> str:
+        return ""  # it is a user, or comes with its first table
 
     @abstractmethod
     def add_column(self, target: Target, column: Column) -> str:
@@ -51,26 +75,76 @@ class ScriptWriter(Writer, Generic[FormatT]):
     @abstractmethod
     def widen_column(self, target: Target, column: Column) -> str: ...
 
-    def create_table(self, target: Target) -> str:
-        return self.statement(f"CREATE TABLE IF NOT EXISTS {self.name(target.name)} {self.table_body(target)}")
+    @abstractmethod
+    def moment(self, time: datetime) -> str:
+        """A literal for the position's time."""
 
-    def begin(self, targets: Sequence[Target], title: str) -> None:
+    @abstractmethod
+    def say(self, notice: Notice) -> str:
+        """Print it if it holds."""
+
+    @abstractmethod
+    def refuse(self, notice: Notice) -> str:
+        """If it holds, print it and fail."""
+
+    @abstractmethod
+    def skip(self, notice: Notice) -> str:
+        """If it holds, print it, and let the rest of the script change nothing."""
+
+    def commit(self) -> str:
+        return self.statement("COMMIT")
+
+    def begin(self, targets: Sequence[Target], title: str, turn: Turn | None = None) -> None:
         # Some clients act on $(x), &x, quotes and a closing delimiter even in a comment.
         self.title = re.sub(r"[^\w ,.:()\[\]+=-]", "?", title, flags=re.ASCII)
-        self.write(f"-- {self.title}.\n-- Load with: {self.command()}\n", *self.opening(targets))
+        self.targets = targets
+        if turn:
+            self.books, self.due = Bookkeeper(self, turn), self.due_flag
+        self.write(f"-- {self.title}.\n-- Load with: {self.command()}\n", *self.settings(), *self._opening())
 
     def clear(self, target: Target) -> None:
-        self.write(self.statement(f"DELETE FROM {self.name(target.name)}"))
+        if self.books and not target.shared:
+            self.write(self.refuse(self.books.would_empty_another(target)))
+        self.write(self.change(f"DELETE FROM {self.table(target.name)}" + (f" WHERE {self.due}" if self.due else "")))
 
-    def end(self) -> None:
-        self.write(self.statement("COMMIT"))
+    def end(self, totals: Mapping[str, int] | None = None) -> None:
+        books = self.books
+        if books:
+            self.write(self.change(books.forget_differences()))
+        for table, total in (totals or {}).items():
+            if books:
+                self.write(self.change(books.record_difference(table, total)), self.say(books.difference(table, total)))
+            else:
+                self.write(self.say(differs(self, table, total, counted(self, table), f"n <> {total}")))
+        # Last, so that a script that is cut short has not moved the position, even if someone commits it.
+        self.write(self.step_of(books.move()) if books else "", self.commit())
 
-    def checkpoint(self) -> dict[str, Any]:
-        return {"step": self.step}
+    def _opening(self) -> Iterator[str]:
+        books = self.books
+        if not self.ddl_commits:
+            yield from self.start_transaction()
+        if self.schema and (books or self.dialect.options.create_tables):
+            yield self.create_schema(self.schema)
+        if books:
+            yield from map(self.create_table, (POSITION, DIFFERENCE))
+        if self.ddl_commits:
+            if books:  # a file that may not load must not alter tables either
+                yield from map(self.refuse, [books.foreign(), *books.early()])
+                yield self.skip(books.old())
+            yield from self._ddl()
+            yield from self.start_transaction()
+        if books:
+            yield self.refuse(books.foreign())
+            yield self.change(books.register())
+            yield self.step_of(books.lock())
+            yield from map(self.refuse, books.early())
+            yield self.skip(books.old())
+        if not self.ddl_commits:
+            yield from self._ddl()
 
-    def ddl(self, targets: Sequence[Target]) -> Iterator[str]:
-        for target in targets:
-            if self.dialect.feed.create_tables:
+    def _ddl(self) -> Iterator[str]:
+        for target in self.targets:
+            if self.dialect.options.create_tables:
                 yield self.create_table(target)
             for column in target.columns:
                 if column.name in target.added:
@@ -94,15 +168,24 @@ class ScriptWriter(Writer, Generic[FormatT]):
         opening, closing = self.quotes
         return opening + name.replace(closing, closing * 2) + closing
 
+    def table(self, name: str) -> str:
+        return f"{self.name(self.schema)}.{self.name(name)}" if self.schema else self.name(name)
+
+    def text(self, text: str) -> str:
+        """A literal for our own words, ids, and names that the dialect has accepted."""
+        return quoted(text)
+
+    def sentence(self, *parts: str | Number) -> str:
+        return " || ".join(part.sql if isinstance(part, Number) else self.text(part) for part in parts)
+
+    def if_due(self, condition: str) -> str:
+        return f"{condition} AND {self.due}" if self.due else condition
+
     def listed(self, parts: Iterable[str], between: str = ", ") -> str:
         return between.join(parts)
 
     def names(self, columns: Iterable[Column], prefix: str = "") -> str:
         return self.listed(prefix + self.name(column.name) for column in columns)
-
-    def same_key(self, target: Target, table: str = "t", rows: str = "s") -> str:
-        """Matches a row of the receiver's table with one of the file's rows."""
-        return self.listed((f"{table}.{self.name(c.name)} = {rows}.{self.name(c.name)}" for c in target.key), " AND ")
 
     def detachments(self, pointers: Pointers, prefix: str = "") -> str:
         values = {name: prefix + self.name(own) if own else "NULL" for name, own in pointers.items()}
@@ -113,6 +196,14 @@ class ScriptWriter(Writer, Generic[FormatT]):
 
     def statement(self, sql: str) -> str:
         return sql + self.ending()
+
+    def step_of(self, sql: str) -> str:
+        """A statement of the transaction."""
+        return self.statement(sql)
+
+    def change(self, sql: str) -> str:
+        """The same, for one that may find no row."""
+        return self.step_of(sql)
 
     def write(self, *text: str) -> None:
         self.output.write("".join(text).encode())

@@ -1,0 +1,67 @@
+"""A receiver's ON DELETE CASCADE takes rows that the feed did not delete. When their parent returns, they go again."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+import numpy as np
+
+from etl_feed.engine.source.plan import Link, TablePlan
+from etl_feed.engine.sync.buckets import KEY_ONLY, Buckets, Scratch, bits_for
+from etl_feed.engine.sync.decide import Scope
+from etl_feed.engine.sync.frames import Array, Frame
+from etl_feed.engine.sync.references import Pointers
+from etl_feed.engine.sync.table import Difference
+
+_MOST_GENERATIONS = 30  # each is a pass over a table's pointers; past this, all rows that point anywhere go again
+
+
+def maybe_lost(tables: Sequence[Difference], scratch: Scratch) -> Mapping[TablePlan, Buckets]:
+    """The keys of all descendants of the rows that return."""
+    by_plan = {table.plan: table for table in tables}
+    links = [(table, link) for table in tables if _can_go_again(table) for link in table.plan.links]
+    parents = {link.parent for _, link in links if link.parent.target.key and not link.is_temporal}
+    generation = {plan: keys for plan in parents if (keys := _returning(by_plan[plan])).count}
+    read: dict[Link, tuple[Pointers, Array]] = {}  # with the pointers that have been followed
+    lost: defaultdict[TablePlan, Buckets] = defaultdict(lambda: Buckets(scratch, KEY_ONLY))
+    for depth in count():
+        if not generation:
+            break
+        following: defaultdict[TablePlan, Buckets] = defaultdict(lambda: Buckets(scratch, KEY_ONLY))
+        for child, link in links:
+            if link.parent not in generation or link.is_temporal:
+                continue
+            if link not in read:
+                pointers = Pointers.read(link, child, by_plan[link.parent], of_all_rows=True)
+                read[link] = pointers, np.zeros(pointers.child_keys.count, bool)
+            pointers, followed = read[link]
+            chosen = ~followed & (depth >= _MOST_GENERATIONS or _pointing_to(generation[link.parent], pointers))
+            followed |= chosen
+            for frame in pointers.child_keys if chosen.any() else ():
+                children = Frame.of(KEY_ONLY, frame.where(chosen[frame["pointer"]]).keys)
+                following[child.plan].add(children)
+                lost[child.plan].add(children)
+        generation = following
+    return lost
+
+
+def _can_go_again(table: Difference) -> bool:
+    """Not if all its rows go anyway. Nor if it only gains rows, which a receiver with no cascade would have twice."""
+    plan, rules = table.plan, table.changes.rules
+    if not table.comparer.record.size or rules.replaces or rules.scope is Scope.FULL:
+        return False
+    return bool(plan.target.key) or (plan.deletes and not plan.table.append_only)
+
+
+def _returning(table: Difference) -> Buckets:
+    record = table.comparer.record
+    may_have_some = record.size > record.head.held or table.changes.rules.replaces
+    return (table.counted() if may_have_some else table).changes.returning
+
+
+def _pointing_to(parents: Buckets, pointers: Pointers) -> Array:
+    found, bits = np.zeros(pointers.parent_keys.count, bool), bits_for(max(parents.count, pointers.parent_keys.count))
+    for number in range(1 << bits):
+        frame = pointers.parent_keys.bucket(number, bits)
+        found[frame["pointer"][parents.has(frame.keys, number, bits)]] = True
+    return found
