@@ -98,6 +98,10 @@ class Rig:
         found = [json.loads(path.read_text()) for path in (inbox or self.inbox).glob("*.manifest.json")]
         return sorted(found, key=lambda manifest: manifest["sequence"])
 
+    def counts(self, index):
+        """One manifest's rows, deleted and rejected, by table."""
+        return {t["name"]: (t["rows"], t["deleted"], t["rejected"]) for t in self.manifests()[index]["tables"]}
+
     def delivered(self, inbox=None):
         """The delivered files in order. A zipped script is unpacked."""
         return [self._unpacked((inbox or self.inbox) / each["files"][0]["name"]) for each in self.manifests(inbox)]

@@ -182,7 +182,7 @@ def test_compact_needs_no_shared_folder_and_survives_a_worker_killed_mid_upload(
     assert cluster.run("compact") == "success"
     cluster.start_worker(survivor)
 
-    assert rig.manifests()[-1]["tables"] == [{"name": "expense", "rows": 5, "deleted": 5, "rejected": 0}]
+    assert rig.counts(-1) == {"expense": (5, 5, 0)}
     assert rig.manifests()[-1]["files"][0]["name"] in cluster.exports_on(victim) - cluster.exports_on(survivor)
     rig.assert_equal("expense", where="tenant_id = 1")
 

@@ -297,6 +297,17 @@ def test_an_export_that_was_downloaded_does_not_hide_the_delivery_of_its_number(
 
 
 @flow
+def test_a_new_database_at_a_new_place_takes_the_first_file_of_a_corrected_feed(tenant):
+    rig = tenant.rig
+    rig.settings["tables"][0]["where"] = "id <> :tenant"
+    rig.run()
+    rig.inbox = rig.sshd.new_folder()
+    rig.settings["tenants"][0] |= {"value": 99, "remote_dir": str(rig.inbox)}
+    tenant.receiver.load(next_file(tenant, accept=True))
+    assert_equal(tenant)
+
+
+@flow
 def test_a_fixed_file_name_cannot_hide_a_gap(tenant):
     rig, files = tenant.rig, []
     rig.configure(to_file="daily.txt")

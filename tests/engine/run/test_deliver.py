@@ -2,6 +2,7 @@ import hashlib
 import json
 import re
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -40,9 +41,14 @@ def test_the_manifest_describes_the_file_and_names_the_one_before(rig):
         "tenant": "acme",
         "sequence": 1,
         "previous": None,
+        "after": 0,
+        "position": ANY,
         "window": {"start": None, "end": second["window"]["start"], "kind": "incremental"},
         "files": [{"name": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}],
-        "tables": [{"name": "expense", "rows": 2, "deleted": 0, "rejected": 0}],
+        "tables": [
+            {"name": "expense", "rows": 2, "deleted": 0, "rejected": 0, "total": 2, "key": ["id"], "columns": ANY}
+        ],
+        "schema_changes": [],
     }
     assert (second["sequence"], second["previous"]) == (2, f"{name}.manifest.json")
 

@@ -40,7 +40,7 @@ def test_deletes_go_again_also_after_a_prune(rig, everything, start_date):
     rig.collect()
     rig.assert_equal("expense")
     rig.run()
-    assert rig.manifests()[0]["tables"] == [{"name": "expense", "rows": 0, "deleted": 0, "rejected": 0}]
+    assert rig.counts(0) == {"expense": (0, 0, 0)}
 
 
 def test_a_row_that_comes_back_after_the_rewind_is_not_deleted(rig):

@@ -48,7 +48,7 @@ def test_a_reject_is_counted_kept_at_the_receiver_and_sent_once_mended(rig):
     rig.run()
     rig.configure(max_rejects=0)  # it is no longer new
     rig.run()
-    assert rig.manifests()[-1]["tables"] == [{"name": "person", "rows": 0, "deleted": 0, "rejected": 1}]
+    assert rig.counts(-1) == {"person": (0, 0, 1)}
     audited = "SELECT rows_failed FROM etl_feed.etl_audit WHERE level = 'table' ORDER BY etl_audit_key"
     assert rig.ledger.query(audited) == [(0,), (1,), (1,)]
     assert [row[:3] for row in rig.ledger.query(OPEN)] == [("person", "2", "visits")]

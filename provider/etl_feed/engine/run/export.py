@@ -88,6 +88,9 @@ def export(work: Work) -> Export:
 def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Difference]) -> Turn:
     feed, stream_id = work.feed, work.session.run.stream_id
     is_all = window.kind == "full" or (window.kind == "dated" and not (feed.incremental or feed.dates_overridden))
+    # A row without a key goes again only when its table is replaced.
+    is_all &= all(table.plan.target.key or table.changes.rules.replaces for table in tables)
+    is_first_here = survey.limits.held_from == survey.task.sequence  # all earlier rows went elsewhere
     with work.session.fenced() as ledger:
         return Turn(
             feed=feed.feed,
@@ -96,8 +99,7 @@ def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Differenc
             sequence=survey.task.sequence,
             time=bases.next_time(ledger, stream_id),
             follows=bases.base_for(ledger, stream_id, feed.db_type),
-            # A row without a key goes again only when its table is replaced.
-            whole=is_all and all(table.plan.target.key or table.changes.rules.replaces for table in tables),
+            whole=is_all or is_first_here,
         )
 
 
