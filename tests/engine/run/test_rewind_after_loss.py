@@ -148,8 +148,8 @@ def test_a_dated_run_does_not_use_up_the_repeated_alterations(rig):
     lose(rig, "ALTER TABLE expense ADD paid int DEFAULT 7")
     rig.pipeline().rewind(None)
     rig.run(start_date="2020-01-01", end_date="2020-02-01")
-    rig.empty_inbox()
-    deliver(rig)
+    rig.run()
+    assert ["ADD COLUMN" in path.read_text() for path in rig.delivered()] == [True, True]
     rig.assert_equal("expense")
 
 

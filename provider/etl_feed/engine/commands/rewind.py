@@ -42,6 +42,7 @@ def rewind(work: Work, wish: Rewind) -> str:
         active, last = active_watermark(ledger, stream_id), deliveries.next_sequence(ledger, stream_id) - 1
         if to and wish.take_over and _was_only_tried(feed, ledger, stream_id):
             record.forget_all(ledger, stream_id)
+            bases.go_back(ledger, stream_id, record.BEFORE_ALL)
             forget_unsent(ledger, stream_id)
             repeat_alterations(ledger, stream_id)
             return _take_over(work, ledger, to)
@@ -55,10 +56,7 @@ def rewind(work: Work, wish: Rewind) -> str:
         if to and not active:
             return _nothing_to_rewind(to)
         after = record.sequence_at(ledger, stream_id, to)
-        for target in targets or (None,):
-            record.doubt_sequences(ledger, stream_id, after, last, target, replace=wish.replace)
-        if not targets:
-            bases.go_back(ledger, stream_id, after)
+        _put_in_doubt(ledger, stream_id, after, last, targets, replace=wish.replace)
         repeat_alterations(ledger, stream_id, targets)
         deliveries.outdate_other_runs(ledger, stream_id, session.run.id)
         note_granted(ledger, session.run.id)
@@ -69,6 +67,15 @@ def rewind(work: Work, wish: Rewind) -> str:
     return _promise(feed, wish, targets, after, last) + (
         _may_double(feed, wish, targets) if max(after, 0) < last else ""
     )
+
+
+def _put_in_doubt(
+    ledger: Database, stream_id: int, after: int, last: int, targets: Sequence[str], *, replace: bool
+) -> None:
+    for target in targets or (None,):
+        record.doubt_sequences(ledger, stream_id, after, last, target, replace=replace)
+    if not targets:  # a file that repeats only some tables cannot stand in for those before it
+        bases.go_back(ledger, stream_id, after)
 
 
 def _targets(feed: TenantFeed, names: Sequence[str]) -> list[str]:

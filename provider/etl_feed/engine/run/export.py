@@ -90,7 +90,8 @@ def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Differenc
     is_all = window.kind == "full" or (window.kind == "dated" and not (feed.incremental or feed.dates_overridden))
     # A row without a key goes again only when its table is replaced.
     is_all &= all(table.plan.target.key or table.changes.rules.replaces for table in tables)
-    is_first_here = survey.limits.held_from == survey.task.sequence  # all earlier rows went elsewhere
+    # All earlier rows went elsewhere.
+    is_first_here = all(survey.limits(table.plan.name).held_from == survey.task.sequence for table in tables)
     with work.session.fenced() as ledger:
         return Turn(
             feed=feed.feed,

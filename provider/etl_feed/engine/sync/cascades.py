@@ -10,7 +10,7 @@ from etl_feed.engine.source.plan import Link, TablePlan
 from etl_feed.engine.sync.buckets import KEY_ONLY, Buckets, Scratch, bits_for
 from etl_feed.engine.sync.decide import Scope
 from etl_feed.engine.sync.frames import Array, Frame
-from etl_feed.engine.sync.references import Pointers
+from etl_feed.engine.sync.references import Pointers, checked_links
 from etl_feed.engine.sync.table import Difference
 
 _MOST_GENERATIONS = 30  # each is a pass over a table's pointers; past this, all rows that point anywhere go again
@@ -30,6 +30,9 @@ def maybe_lost(tables: Sequence[Difference], scratch: Scratch) -> Mapping[TableP
         following: defaultdict[TablePlan, Buckets] = defaultdict(lambda: Buckets(scratch, KEY_ONLY))
         for child, link in links:
             if link.parent not in generation or link.is_temporal:
+                continue
+            # Where the feed looks after orphans, no row pointed to the parent when its delete went.
+            if depth == 0 and link in checked_links(child.plan) and not by_plan[link.parent].changes.rules.replaces:
                 continue
             if link not in read:
                 pointers = Pointers.read(link, child, by_plan[link.parent], of_all_rows=True)
