@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.receivers.base import LoadError
-from tests.receivers.fixtures import all_but, only
+from tests.receivers.fixtures import COMMERCIAL, all_but, only
 
 REAL = ("postgres", "mysql", "mariadb", "sqlite")
 
@@ -177,7 +177,7 @@ def test_a_key_changes_only_in_case_where_the_receiver_ignores_case(tenant, has_
     tenant.source.execute("UPDATE tag SET name = 'Ann' WHERE v = 1")
     if load_or_fail_whole(tenant, ["tag", "use"]):
         assert has_child
-        assert dialect in ("oracle", "db2")
+        assert dialect in COMMERCIAL  # H2 shows only that no row is lost
         return
     tenant.rig.pipeline().rewind(None)
     tenant.sync()
