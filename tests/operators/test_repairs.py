@@ -6,7 +6,9 @@ import pytest
 from airflow.sdk import DAG
 
 from etl_feed import feed_dag, feed_task_group
+from etl_feed.engine.commands.status import Expected, assess
 from etl_feed.engine.ledger import deliveries
+from etl_feed.engine.ledger.schema import connect_ledger
 from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.engine.run.pipeline import Pipeline
 from tests.operators.mapping import Customers
@@ -147,6 +149,16 @@ def test_a_repair_that_is_not_clear_changes_nothing(rig, conf, said):
     assert (run.run(), rig.on_server()) == ("failed", [])
     assert said in str(run.errors["roll_up"])
     assert not any(rig.run().values())
+
+
+def test_a_resend_that_fails_shows_and_is_offered_again_as_a_resend(rig):
+    run = DagRun(dag_of(rig, layout="compact", retries=0), conf={**ACME, "resend_from": 1})
+    rig.run()
+    rig.connect("sftp", "{")
+    assert run.run() == "failed"
+    with connect_ledger("the ledger", rig.ledger.params) as ledger:
+        [health] = assess(ledger, [Expected(feed="expenses", tenant="acme")])
+    assert (health.state, health.repair.overrides) == ("ERROR", {"resend_from": 1})
 
 
 def test_a_backfill_cannot_repair(rig):

@@ -18,7 +18,7 @@ from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.engine.run.standalone import StandaloneJob
 from etl_feed.hooks import AirflowConnections
 from etl_feed.page import ledgers
-from sandbox.processes import run
+from sandbox.processes import run, wait_until
 from tests.page.monitored import MARKUP, running_site
 
 
@@ -243,6 +243,20 @@ def test_a_run_that_never_reached_the_ledger_is_red_until_a_later_one_has_ended_
     assert tenants(site, feed="payroll") == ["OK acme payroll"]
     site.airflow.metadata.execute("DELETE FROM dag_run")
     site.rig.ledger.execute(f"DELETE FROM etl_feed.run WHERE id > {first} AND options <> '{{}}'")
+
+
+@pytest.mark.parametrize(("mark", "has_begun"), [("failed", False), ("success", True)])
+def test_a_dag_run_that_a_person_ends_leaves_no_tenant_green_or_running(site, mark, has_begun):
+    admin, runs = {"Authorization": f"Bearer {site.token('admin')}"}, "/api/v2/dags/expenses/dagRuns"
+    body = {"dag_run_id": "ended", "logical_date": None, "conf": {"tenants": "acme", "db_type": "mysql"}}
+    site.http.post(runs, json=body, headers=admin).raise_for_status()
+    if has_begun:
+        site.rig.pipeline(Holder(dag_id="expenses", dag_run_id="ended"), db_type="mysql").window()
+    site.http.patch(f"{runs}/ended", json={"state": mark}, headers=admin).raise_for_status()
+    wait_until(lambda: tenants(site, feed="expenses", search="acme marked") == ["ERROR acme expenses"])
+    assert buttons(site.get("", feed="expenses", search="acme")) == [("Run again…", {"db_type": "mysql"})]
+    site.airflow.metadata.execute("DELETE FROM dag_run")
+    assert len(site.rig.ledger.query("DELETE FROM etl_feed.run WHERE dag_run_id = 'ended' RETURNING id")) == 1
 
 
 def test_a_failed_run_gives_its_command_until_the_tenant_has_caught_up(site):

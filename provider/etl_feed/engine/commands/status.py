@@ -185,7 +185,10 @@ def _decide(stream: StreamSummary, late: bool) -> tuple[State, RunSummary | None
 
 
 def _failed_one_off(stream: StreamSummary) -> RunSummary | None:
-    """A resend or a rewind that was refused has changed nothing, and whoever asked for it was told."""
+    """A resend or a rewind that failed counts only as a DAG run's: at the command line, it was seen to fail."""
+    for newest in stream.recent[:1]:
+        if newest.purpose in ("resend", "rewind") and newest.status == "ERROR" and newest.dag_id:
+            return newest
     exports = [run for run in stream.recent[:_RECENT] if run.purpose in ("feed", "job")]
     for position, run in enumerate(takewhile(lambda run: run is not stream.live, exports)):
         is_extra = run.one_off or run.kind in ("dated", "backfill")

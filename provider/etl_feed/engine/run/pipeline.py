@@ -17,7 +17,7 @@ from etl_feed.engine.ledger.runs import Holder, Purpose, Run
 from etl_feed.engine.ledger.session import Rival, Session
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.connections import Connections
-from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError, PermanentError
+from etl_feed.engine.model.errors import RUN_AGAIN, ClaimBusy, EtlFeedError, PermanentError
 from etl_feed.engine.run import done, opening, packing
 from etl_feed.engine.run.deliver import deliver
 from etl_feed.engine.run.generate import generate
@@ -217,6 +217,8 @@ class Pipeline:
                 raise
             except EtlFeedError as error:
                 with suppress(EtlFeedError):
+                    if self.feed.repair and error.remedy == RUN_AGAIN and not self._is_granted(session.ledger, purpose):
+                        session.update(remedy=self.feed.repair)  # a plain run would not be what was asked for
                     session.close_run(ok=False, message=str(error))
                 raise
             session.close_run(ok=True, message=message)
