@@ -419,3 +419,12 @@ def test_other_airflow_processes_do_not_load_the_page():
         "etl_feed.page.plugin",
         "etl_feed.provider_info",
     }
+
+
+def test_a_tenants_page_tells_of_a_column_that_was_added(site):
+    """Last, since the tenant keeps the column."""
+    site.rig.configure(on_schema_change="add")
+    site.rig.source.execute("ALTER TABLE currency ADD decimals int DEFAULT 2")
+    site.rig.run()
+    page = site.get("tenant", feed="expenses", tenant="acme")
+    assert "Schema changes Sequence 2: Column currency.decimals is added, as integer." in text(page.text)

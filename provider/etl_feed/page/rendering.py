@@ -55,12 +55,6 @@ def _place(place: str) -> str:
     return "its folder in export_location" if place == LOCAL else place.removeprefix("mailto:")
 
 
-def _schema_change(change: object) -> str:
-    if not isinstance(change, dict):
-        return str(change)
-    return ", ".join(f"{name} `{value}`" for name, value in change.items() if value is not None)
-
-
 def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -74,5 +68,5 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(address=_address, tenant_address=_tenant_address, airflow_address=_airflow_address)
-_templates.filters.update(place=_place, schema_change=_schema_change, repair_title=title_of)
+_templates.filters.update(place=_place, repair_title=title_of)
 _templates.filters.update(number=_number, length_of_time=_length, plural=_plural, prose=_prose)

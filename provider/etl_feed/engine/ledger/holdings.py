@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.details import Row
 from etl_feed.engine.ledger.runs import find_stream
 from etl_feed.engine.ledger.schema import has_tables
 from etl_feed.engine.model.delivery import Delivery
+from etl_feed.engine.model.manifest import SchemaChange
 
 _HELD = "SELECT target, (head ->> 'held')::bigint FROM etl_feed.record WHERE stream_id = %s ORDER BY target"
 _DELIVERIES = "SELECT * FROM etl_feed.delivery WHERE stream_id = %s ORDER BY sequence DESC LIMIT 10"
@@ -33,7 +33,7 @@ class Holdings:
     deliveries: list[Delivery] = field(default_factory=list)  # the newest first
     sent_at: dict[int, datetime] = field(default_factory=dict)  # by sequence
     reject_causes: list[Row] = field(default_factory=list)
-    schema_changes: list[tuple[Any, ...]] = field(default_factory=list)  # a sequence, and an entry of its manifest
+    schema_changes: list[tuple[int, SchemaChange]] = field(default_factory=list)  # each with its sequence
 
     @property
     def last(self) -> Delivery | None:
@@ -50,7 +50,9 @@ def holdings_of(ledger: Database, feed: str, tenant: str) -> Holdings:
         deliveries=[Delivery.model_validate(row) for row in deliveries],
         sent_at={row["sequence"]: row["announced_at"] for row in deliveries},
         reject_causes=ledger.records(_REJECT_CAUSES, stream),
-        schema_changes=ledger.rows(_SCHEMA_CHANGES, stream),
+        schema_changes=[
+            (sequence, SchemaChange(**change)) for sequence, change in ledger.rows(_SCHEMA_CHANGES, stream)
+        ],
     )
 
 
