@@ -8,7 +8,6 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
@@ -19,6 +18,7 @@ import psycopg2
 import psycopg2.extras
 
 from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errands import Errand, Runner
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.sqltext import literal
 
@@ -106,7 +106,7 @@ class Database:
         self._silent_seconds = 0
         self._refused: set[str] = set()
         self._connection = self._connect()
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="etl-feed-sql")
+        self._worker = Runner("etl-feed-sql")
         release = self._connection.server_version // 10_000
         if release < _OLDEST_SERVER:
             self.close()
@@ -149,7 +149,7 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        self._worker.shutdown()
+        self._worker.close()
         self._connection.close()
 
     def limit_waiting(self, patience: timedelta, hurry: Cancellation | None = None) -> None:
@@ -287,22 +287,21 @@ class Database:
 
     def _call_in_worker(self, work: Callable[[], T]) -> T:
         # Python runs signal handlers only in a main thread that is not inside libpq.
-        ended = threading.Event()
-        abort = partial(self._abort, ended)
+        call = Errand(work)
+        abort = partial(self._abort, call)
         with self._cancellation.interrupting(abort) if self._cancellation else nullcontext():
-            call = self._worker.submit(work)
-            call.add_done_callback(lambda _: ended.set())
+            self._worker.start(call)
             try:
-                self._wait_for(ended)
+                self._wait_for(call)
             except BaseException:
                 abort()
-                ended.wait()
+                call.wait()
                 raise
             return call.result()
 
-    def _wait_for(self, ended: threading.Event) -> None:
+    def _wait_for(self, call: Errand[Any]) -> None:
         self._silent_seconds = 0  # counted, so that a process that was frozen does not blame the server
-        while not ended.wait(1):
+        while not call.wait(1):
             self._silent_seconds += 1
             if self._hurry and self._silent_seconds >= _SECONDS_TO_FINISH:
                 self._hurry.check()
@@ -313,7 +312,7 @@ class Database:
                     _SILENT,
                 )
 
-    def _abort(self, ended: threading.Event) -> None:
+    def _abort(self, call: Errand[Any]) -> None:
         """Stop the query, and free the caller even if the server cannot be reached."""
 
         def ask_server() -> None:
@@ -323,7 +322,7 @@ class Database:
 
         with suppress(psycopg2.Error, OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as link:
             threading.Thread(target=ask_server, daemon=True).start()
-            if not ended.wait(_SECONDS_TO_CANCEL):
+            if not call.wait(_SECONDS_TO_CANCEL):
                 link.shutdown(socket.SHUT_RDWR)
 
     def _translate(self, error: psycopg2.Error) -> DatabaseError:

@@ -32,8 +32,9 @@ def _without_numbers(name: str) -> str:
 
 def parse(name: str, known: TypeTable) -> ColumnType:
     """The type of this tidy name. Raises ValueError with the reason if there is none."""
+    bare = _without_numbers(name)
     for pattern, meaning in known.items():
-        if _without_numbers(pattern) == _without_numbers(name):
+        if _without_numbers(pattern) == bare:
             arguments = [int(number) for number in _ARGUMENT.findall(name)]
             if any(given > int(most) for given, most in zip(arguments, _ARGUMENT.findall(pattern), strict=True)):
                 raise ValueError(f"the largest is {pattern}")

@@ -28,6 +28,7 @@ class TypedFormat(Format):
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self._column_types: dict[Column, ColumnType] = {}
 
     @abstractmethod
     def default_type(self, column: Column) -> str: ...
@@ -36,6 +37,11 @@ class TypedFormat(Format):
         return self.default_type(column) if column.declared_type is None else tidy(column.declared_type)
 
     def column_type(self, column: Column) -> ColumnType:
+        if column not in self._column_types:
+            self._column_types[column] = self._find_type(column)
+        return self._column_types[column]
+
+    def _find_type(self, column: Column) -> ColumnType:
         name = self.receiver_type(column)
         try:
             found = parse(name, self.types)

@@ -1,5 +1,6 @@
 """Audit rows for steps, tables and batches."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from etl_feed.engine.database import Database
@@ -33,6 +34,16 @@ def finish(ledger: Database, audit_id: int, **columns: object) -> None:
     )
 
 
+def finish_all(ledger: Database, rows: Mapping[int, Mapping[str, object]]) -> None:
+    """In one call. The columns are by audit id."""
+    finished = "UPDATE etl_feed.audit SET {}, status = 'FINISHED', finished_at = clock_timestamp() WHERE id = %s"
+    if rows:
+        ledger.execute(
+            "; ".join(finished.format(_assignments(columns)) for columns in rows.values()),
+            [value for audit_id, columns in rows.items() for value in (*columns.values(), audit_id)],
+        )
+
+
 def fail_unfinished(ledger: Database, run_id: int, message: str) -> None:
     ledger.execute(
         """UPDATE etl_feed.audit SET status = 'FAILED', finished_at = clock_timestamp(), message = %s
@@ -63,5 +74,5 @@ def job_result(ledger: Database, run_id: int) -> JobResult:
     return JobResult(description="An earlier attempt ended well.", **row)
 
 
-def _assignments(columns: dict[str, object]) -> str:
+def _assignments(columns: Mapping[str, object]) -> str:
     return ", ".join(f"{name} = %s" for name in columns)

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -85,6 +86,9 @@ class Run(BaseModel):
         return f"run {self.id} ({who}, started {self.started_at:%Y-%m-%d %H:%M:%S} UTC)"
 
 
+_COLUMNS = ", ".join(name for name in Run.model_fields if name != "export")
+
+
 def find_stream(ledger: Database, feed: str, tenant: str) -> int | None:
     found: int | None = ledger.value("SELECT id FROM etl_feed.stream WHERE feed = %s AND tenant = %s", [feed, tenant])
     return found
@@ -99,8 +103,14 @@ def ensure_stream(ledger: Database, feed: str, tenant: str) -> int:
 
 
 def find_runs(ledger: Database, condition: str, *arguments: Any) -> list[Run]:
-    rows = ledger.records(f"SELECT * FROM etl_feed.run_now WHERE {condition}", arguments)
-    return [Run.model_validate(row) for row in rows]
+    rows = ledger.records(f"SELECT {_COLUMNS}, export::text FROM etl_feed.run_now WHERE {condition}", arguments)
+    return [Run.model_validate({**row, "export": row["export"] and _export(row["export"])}) for row in rows]
+
+
+@lru_cache(maxsize=16)
+def _export(text: str) -> Export:
+    """It is large, and a run is read again after each of its writes."""
+    return Export.model_validate_json(text)
 
 
 def get_run(ledger: Database, run_id: int) -> Run:

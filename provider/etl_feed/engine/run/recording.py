@@ -23,8 +23,8 @@ def recorded_step(
         notes.clear()
         with session.fenced() as ledger:
             audit.fail_unfinished(ledger, run_id, "Its process died, and a retry took over.")
-            update_run(ledger, run_id, step=name, step_failed=False, message=f"At step {name}.")
-            update_run(ledger, run_id, error_code=None, remedy=None)
+            fresh = {"step_failed": False, "error_code": None, "remedy": None}
+            update_run(ledger, run_id, step=name, message=f"At step {name}.", **fresh)
             row = audit.start(ledger, run_id, "step", name)
         try:
             session.cancellation.check()

@@ -1,7 +1,7 @@
 """What the audit, the log and the progress line learn of each table and batch."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -53,11 +53,14 @@ class TableAudit:
         if self.work.progress:
             self.work.progress(f"export {plan.name}", tally.rows_read, max(tally.rows_read, expected), "rows")
 
-    def finish(self, plan: TablePlan, count: TableCount) -> None:
-        tally = self._tallies[plan]
-        counts = audit.counts(count.rows, count.rejected, tally.seconds)
-        audit.finish(self.work.session.ledger, tally.audit_row, rows_deleted=count.deleted, **counts)
-        self.work.log.info(f"Table {count.name}: {count}")
+    def finish(self, counts: Mapping[TablePlan, TableCount]) -> None:
+        rows = {}
+        for plan, count in counts.items():
+            tally = self._tallies[plan]
+            rates = audit.counts(count.rows, count.rejected, tally.seconds)
+            rows[tally.audit_row] = {"rows_deleted": count.deleted, **rates}
+        audit.finish_all(self.work.session.ledger, rows)
+        self.work.log.info("\n".join(f"Table {count.name}: {count}" for count in counts.values()))
 
 
 def _source_type(plan: TablePlan) -> str:

@@ -37,8 +37,7 @@ def write_file(
     counts = {table.plan: table.count for table in written}
     checked = (count for plan, count in counts.items() if survey.task.feed.checks_total_of(plan.table))
     writer.end({count.name: count.held for count in checked if count.held is not None})
-    for plan, count in counts.items():
-        audit.finish(plan, count)
+    audit.finish(counts)
     return written
 
 

@@ -1,14 +1,17 @@
 """What the source's catalog says of a table."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.model.columns import Kind
-from etl_feed.engine.model.errors import PermanentError
+from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.sqltext import identifier
-from etl_feed.engine.source.types import SourceType, resolve_types
+from etl_feed.engine.source.types import RESOLVE, SourceType, source_type
 
 _FIND = """
     SELECT c.oid, n.nspname, c.relname, c.relkind,
@@ -17,16 +20,16 @@ _FIND = """
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname) = lower(%(name)s)
       AND CASE WHEN %(schema)s IS NULL THEN pg_table_is_visible(c.oid) ELSE lower(n.nspname) = lower(%(schema)s) END
 """
-# A partition can change in any way while it is detached, so each attachment gets a mark of its own.
+# The next queries are about the table t. A partition can change in any way while it is detached, so each attachment
+# gets a mark of its own.
 _FAMILY = """
     WITH RECURSIVE family (oid, attachment) AS (
-        SELECT %(oid)s::oid, NULL::text
+        SELECT t.oid, NULL::text
         UNION SELECT inhrelid, i.xmin::text FROM pg_inherits i JOIN family ON inhparent = oid
     )
-    SELECT c.oid, coalesce(attachment, relfilenode::text), relkind,
-           (relkind = 'p' OR amname = 'heap') AND (c.oid <> %(oid)s OR has_table_privilege(c.oid, 'SELECT')),
-           ARRAY(SELECT extname::text FROM pg_extension WHERE c.oid = %(oid)s AND extname = ANY(%(extensions)s))
-    FROM family JOIN pg_class c USING (oid) LEFT JOIN pg_am am ON am.oid = relam ORDER BY c.oid <> %(oid)s, 1, 2
+    SELECT c.oid, coalesce(attachment, relfilenode::text) AS mark, relkind,
+           (relkind = 'p' OR amname = 'heap') AND (c.oid <> t.oid OR has_table_privilege(c.oid, 'SELECT')) AS in_heap
+    FROM family JOIN pg_class c USING (oid) LEFT JOIN pg_am am ON am.oid = relam ORDER BY c.oid <> t.oid, 1, 2
 """
 # These keep a table's rows on other servers, or compressed, where xmin says nothing.
 _STORED_ELSEWHERE = {
@@ -36,21 +39,43 @@ _STORED_ELSEWHERE = {
 }
 _COLUMNS = """
     SELECT attname, attnum, attnotnull, attgenerated = 'v', coalesce(collisdeterministic, true),
-           has_column_privilege(attrelid, attnum, 'SELECT'), col_description(attrelid, attnum), atttypid, atttypmod
+           has_column_privilege(attrelid, attnum, 'SELECT'), col_description(attrelid, attnum)
     FROM pg_attribute LEFT JOIN pg_collation c ON c.oid = attcollation
-    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+    WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
+_OF_COLUMNS = (
+    "ARRAY(SELECT {} FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)"
+)
+_TYPES = RESOLVE.format(oids=_OF_COLUMNS.format("atttypid"), typmods=_OF_COLUMNS.format("atttypmod"))
 _NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS k (attnum, position)
                   JOIN pg_attribute a ON (a.attrelid, a.attnum) = ({table}, k.attnum) ORDER BY position)"""
 _UNIQUE = f"""
     SELECT indisprimary, {_NAMES.format(numbers="(indkey::smallint[])[0:indnkeyatts - 1]", table="indrelid")}
-    FROM pg_index WHERE indrelid = %s AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+    FROM pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 """
 # A foreign key may stand on the partitions alone.
 _FOREIGN_KEYS = f"""
     SELECT DISTINCT {_NAMES.format(numbers="conkey", table="conrelid")}, confrelid,
                     {_NAMES.format(numbers="confkey", table="confrelid")}, to_jsonb(c) @> '{{"conperiod": true}}'
-    FROM pg_constraint c WHERE contype = 'f' AND conrelid = ANY(%s::oid[]) ORDER BY 1, 2, 3
+    FROM pg_constraint c WHERE contype = 'f' AND conrelid = ANY(family.oids) ORDER BY 1, 2, 3
+"""
+_LISTS = ", ".join(f"(SELECT json_agg(q) FROM ({query}) q)" for query in (_COLUMNS, _TYPES, _UNIQUE, _FOREIGN_KEYS))
+# All of it as one text, which is understood only once for as long as it stays the same.
+_DESCRIBE = f"""
+    SELECT t.place, json_build_array(t.oid, t.schema, t.name, family.members, {_LISTS})::text,
+           ARRAY(SELECT extname::text FROM pg_extension WHERE extname = ANY(%(extensions)s))
+    FROM (TABLES) t (place, oid, schema, name),
+         LATERAL (SELECT json_agg(q) AS members, array_agg(oid) AS oids FROM ({_FAMILY}) q) family
+"""
+# Through an index, which counts where thousands of schemas have a table of that name.
+_AS_WRITTEN = """
+    SELECT place, c.oid, nspname, relname
+    FROM unnest(%(schemas)s::name[], %(names)s::name[]) WITH ORDINALITY wanted (schema, name, place), LATERAL (
+        SELECT c.oid, nspname, relname FROM pg_namespace n JOIN pg_class c ON (relname, relnamespace) = (name, n.oid)
+        WHERE nspname = ANY(CASE WHEN schema IS NULL THEN current_schemas(true) ELSE ARRAY[schema] END)
+          AND relkind IN ('r', 'p', 'v', 'm', 'f') AND (schema IS NOT NULL OR pg_table_is_visible(c.oid))
+          AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') OFFSET 0
+    ) c
 """
 
 
@@ -126,6 +151,13 @@ def suggestion(wanted: str, names: Collection[str]) -> str:
     return "".join(f" Did you mean {name}?" for name in get_close_matches(wanted, names, n=1))
 
 
+def find_relations(source: Database, names: Sequence[Sequence[str]]) -> list[Relation | None]:
+    """In one query, those that are written with their own letter case and may be read. `find_relation` knows more."""
+    schemas = [parts[0] if len(parts) > 1 else None for parts in names]
+    found = _describe_all(source, _AS_WRITTEN, {"schemas": schemas, "names": [parts[-1] for parts in names]})
+    return [found.get(place) for place in range(1, len(names) + 1)]
+
+
 def find_relation(source: Database, name_parts: Sequence[str]) -> Relation:
     written = ".".join(name_parts)
     schema = name_parts[0] if len(name_parts) > 1 else None
@@ -164,30 +196,47 @@ def tables_with_column(source: Database, column: str, besides: Sequence[Relation
 
 
 def describe(source: Database, oid: int, schema: str, name: str) -> Relation:
-    names = {"oid": oid, "schema": schema, "name": name, "extensions": list(_STORED_ELSEWHERE)}
-    members = source.rows(_FAMILY, names)
-    family, (_, _, kind, _, extensions) = {member: mark for member, mark, *_ in members}, members[0]
-    is_elsewhere = any(source.value(_STORED_ELSEWHERE[extension], names) for extension in extensions)
-    columns = source.rows(_COLUMNS, [oid])
-    types = resolve_types(source, [row[-2] for row in columns], [row[-1] for row in columns])
-    unique = source.rows(_UNIQUE, [oid])
+    table = "SELECT 1, %(oid)s::oid, %(schema)s::text, %(name)s::text"
+    return _describe_all(source, table, {"oid": oid, "schema": schema, "name": name})[1]
+
+
+def _describe_all(source: Database, tables: str, arguments: dict[str, Any]) -> dict[int, Relation]:
+    found, arguments = {}, {**arguments, "extensions": list(_STORED_ELSEWHERE)}
+    for place, text, extensions in source.rows(_DESCRIBE.replace("TABLES", tables), arguments):
+        relation = _relation(text, source.encoding)
+        names = {"oid": relation.oid, "schema": relation.schema, "name": relation.name}
+        is_elsewhere = any(source.value(_STORED_ELSEWHERE[extension], names) for extension in extensions)
+        found[place] = replace(relation, has_transaction_ids=False) if is_elsewhere else relation
+    return found
+
+
+@lru_cache(maxsize=2000)
+def _relation(text: str, encoding: str) -> Relation:
+    oid, schema, name, *lists = json.loads(text, object_pairs_hook=list)
+    members, columns, types, unique, foreign_keys = (
+        [[value for _, value in row] for row in rows or ()] for rows in lists
+    )
+    if not members:
+        raise EtlFeedError(f"Table {schema}.{name} was dropped just now. Run it again.")
+    kind = members[0][2]
     # An index covers a table's partitions, but not tables that inherit from it.
-    indexes_cover_all = kind == "p" or len(family) == 1
+    indexes_cover_all = kind == "p" or len(members) == 1
+    resolved = (source_type(*row, dict(labels or ()), stable) for *row, labels, stable in types)  # type: ignore[call-arg]
     return Relation(
-        oid=oid,
+        oid=int(oid),
         schema=schema,
         name=name,
         is_derived=kind in ("v", "f"),
-        has_transaction_ids=all(in_heap for _, _, _, in_heap, _ in members) and not is_elsewhere,
-        family=family,
-        encoding=source.encoding,
+        has_transaction_ids=all(in_heap for *_, in_heap in members),
+        family={int(member): mark for member, mark, *_ in members},
+        encoding=encoding,
         columns={
             column: SourceColumn(column, position, not_null, is_virtual, is_exact, is_granted, type, comment)
-            for (column, position, not_null, is_virtual, is_exact, is_granted, comment, _, _), type in zip(
-                columns, types, strict=True
+            for (column, position, not_null, is_virtual, is_exact, is_granted, comment), type in zip(
+                columns, resolved, strict=True
             )
         },
         primary_key=next((names for primary, names in unique if primary), []),
         unique_keys=[names for _, names in unique if indexes_cover_all],
-        foreign_keys=[ForeignKey(*row) for row in source.rows(_FOREIGN_KEYS, [list(family)])],
+        foreign_keys=[ForeignKey(own, int(parent), theirs, temporal) for own, parent, theirs, temporal in foreign_keys],
     )

@@ -28,10 +28,10 @@ _KINDS = {
 }
 
 # Follows domains to their base and arrays to their element.
-_RESOLVE = r"""
+RESOLVE = r"""
     WITH RECURSIVE chain (position, oid, typmod, is_array, depth) AS (
         SELECT position, oid, typmod, false, 0
-        FROM unnest(%s::oid[], %s::integer[]) WITH ORDINALITY AS given (oid, typmod, position)
+        FROM unnest({oids}, {typmods}) WITH ORDINALITY AS given (oid, typmod, position)
         UNION ALL
         SELECT position, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
                CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd', depth + 1
@@ -71,10 +71,11 @@ class SourceType:
 
 
 def resolve_types(source: Database, oids: Sequence[int], typmods: Sequence[int]) -> list[SourceType]:
-    return [_source_type(*row) for row in source.rows(_RESOLVE, [list(oids), list(typmods)])]
+    query = RESOLVE.format(oids="%s::oid[]", typmods="%s::integer[]")
+    return [source_type(*row) for row in source.rows(query, [list(oids), list(typmods)])]
 
 
-def _source_type(
+def source_type(
     name: str, spelled: str, typmod: int, is_array: bool, portable: bool, labels: dict[str, str] | None, stable: bool
 ) -> SourceType:
     labels = labels or {}

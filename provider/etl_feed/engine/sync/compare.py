@@ -85,7 +85,8 @@ class Comparison:
         fates = Buckets(scratch, FATE) if self.keeps_fates else None
         returning = Buckets(scratch, KEY_ONLY)
         refused, spared = (Buckets.of_keys(scratch, keys) for keys in (self.amendments.refused, self.amendments.spared))
-        for number, (present, gone, untouched) in enumerate(each_bucket(partial(self._judge, refused, spared), bits)):
+        judged = () if self._is_settled else each_bucket(partial(self._judge, refused, spared), bits)
+        for number, (present, gone, untouched) in enumerate(judged):
             journal.add_bucket(Frame.joined(ENTRY, [present.journal, gone.journal, *untouched]), number, bits)
             whole.update([number] if untouched else ())
             deletes.add(gone.deletes)
@@ -102,6 +103,13 @@ class Comparison:
             before = self.record.head.held if look.held is None else look.held
             count["held_before"], count["held"] = before, before + count["held"] - count["held_before"]
         return Changes(rules, sent, deletes, faults, journal, whole, fates, count, returning)
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether stamps vouch for all of a small table. Judging no rows takes about as long as judging a hundred."""
+        look, amendments = self.look, self.amendments
+        is_empty = look.unsettled is not None and not (look.unsettled.count or look.rows.count)
+        return is_empty and not (look.bits or self.rules.replaces or amendments != Amendments())
 
     def _judge(self, refused: Buckets, spared: Buckets, number: int) -> tuple[Present, Gone, list[Frame]]:
         """If most of the bucket changes, also its other entries, which spares reading them again for a new chunk."""

@@ -1,6 +1,7 @@
 """Matching the feed's tables with the source's catalog, the format, and the tables that the receiver has."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from etl_feed.engine.database import Database, DatabaseError
@@ -11,7 +12,7 @@ from etl_feed.engine.model.errors import EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import Shape
 from etl_feed.engine.model.sqltext import all_of, identifier, literal
 from etl_feed.engine.source import links
-from etl_feed.engine.source.catalog import SourceColumn, find_relation, match_name, suggestion
+from etl_feed.engine.source.catalog import Relation, SourceColumn, find_relation, find_relations, match_name, suggestion
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.source.secret_columns import secret_columns
 from etl_feed.engine.source.snapshot import lock_waits_explained
@@ -19,6 +20,7 @@ from etl_feed.engine.source.types import SourceType, resolve_types
 from etl_feed.engine.source.volatility import differs_each_run
 from etl_feed.engine.sync.drift import follow_drift
 from etl_feed.engine.sync.fitting import fit_for_use
+from etl_feed.engine.sync.known_plans import KnownPlans
 from etl_feed.engine.sync.renames import follow_renames, with_places
 
 _TIME_KINDS = (Kind.TIMESTAMPTZ, Kind.TIMESTAMP, Kind.DATE)
@@ -41,14 +43,17 @@ def plan_tables(
 ) -> FeedPlan:
     plans, problems = [], []
     with lock_waits_explained(source) if not in_snapshot else source.transaction():
-        for table in feed.tables:
+        known = KnownPlans(feed)
+        relations = find_relations(source, [table.name_parts for table in feed.tables])
+        for table, relation in zip(feed.tables, relations, strict=True):
             try:
-                planner = TablePlanner(source, feed, file_format, table)
-                plans.append(planner.plan(shapes.get(table.target), ruled_on.get(table.target)))
+                planner = TablePlanner(source, feed, file_format, table, relation)
+                plans.append(planner.recall_or_plan(known, shapes.get(table.target), ruled_on.get(table.target)))
             except PermanentError as problem:
                 if in_snapshot:  # a failed query has ended the transaction
                     raise
                 problems.append(problem)
+        problems += [] if in_snapshot else _unreadable(source, plans)
     by_name = {plan.table.name: plan for plan in reversed(plans)}
     for plan in plans:
         plan.links = links.catalog_links(plan, plans)
@@ -65,13 +70,56 @@ def plan_tables(
     return planned
 
 
+def _unreadable(source: Database, plans: Sequence[TablePlan]) -> list[PermanentError]:
+    """Has Postgres check the feed's own SQL, and the rights on all that it reads: in one go, unless that fails."""
+    queries, problems = [plan.query(plan.values.values()) for plan in plans], []
+    with suppress(PermanentError):
+        source.execute("; ".join(["SELECT", *(f"{query} LIMIT 0" for query in queries)]))
+        return []
+    for plan, query in zip(plans, queries, strict=True):
+        try:
+            _result_types(source, plan.table, query)
+        except PermanentError as problem:
+            problems.append(problem)
+    return problems
+
+
+def _result_types(source: Database, table: Table, query: str) -> list[tuple[int, int]]:
+    try:
+        return source.result_types(query)
+    except DatabaseError as error:
+        if not isinstance(error, PermanentError):
+            raise
+        way_out = "Check its `where` and `expressions`, the tenant's `value`, and the role's rights."
+        if "row-level security" in error.reason:
+            way_out = (
+                "A policy could hide rows unnoticed. If the tenant is to get just the rows that it shows this "
+                "role, set `row_security: apply`; else give the role BYPASSRLS."
+            )
+        raise PermanentError(f"Table {table.name} cannot be read: {error.reason}. {way_out}") from None
+
+
 class TablePlanner:
     """Finds all that is wrong with one table before giving up on it."""
 
-    def __init__(self, source: Database, feed: TenantFeed, file_format: Format, table: Table) -> None:
+    def __init__(
+        self, source: Database, feed: TenantFeed, file_format: Format, table: Table, relation: Relation | None
+    ) -> None:
         self._source, self._feed, self._format, self._table = source, feed, file_format, table
-        self._relation = find_relation(source, table.name_parts)
+        self._relation = relation or find_relation(source, table.name_parts)
         self._problems: list[EtlFeedError] = []
+        self._has_read_rows = False
+
+    def recall_or_plan(self, known: KnownPlans, shape: Shape | None, ruled_on: Collection[str] | None) -> TablePlan:
+        key = known.key(self._table, self._relation, shape, ruled_on)
+        if plan := known.get(key, self._scope()[1]):
+            raise_all(self._problems)
+            return plan
+        self._problems.clear()
+        plan = self.plan(shape, ruled_on)
+        if not (self._has_read_rows or self._table.expressions):  # their types are not in the table's catalog entry
+            known.add(key, plan)
+        return plan
 
     def plan(self, shape: Shape | None, ruled_on: Collection[str] | None) -> TablePlan:
         table, relation = self._table, self._relation
@@ -117,7 +165,7 @@ class TablePlanner:
             ruled_out={*excluded, *(once_sent - set(listed) if listed else ())},
             shape=shape,
             ruled_on=ruled_on,
-            find_secrets=lambda new: secret_columns(self._source, relation, new, scope=scope),
+            find_secrets=lambda new: self._secrets(new, scope),
         )
         sent = [column.name for column in target.columns]
         return TablePlan(
@@ -138,6 +186,10 @@ class TablePlanner:
             deletes=self._feed.deletes_from(table),
             full_check_every=table.full_check_every or self._feed.full_check_every,
         )
+
+    def _secrets(self, columns: list[str], scope: str) -> Mapping[str, str]:
+        self._has_read_rows |= bool(columns)
+        return secret_columns(self._source, self._relation, columns, scope=scope)
 
     def _problem(self, text: str) -> None:
         self._problems.append(PermanentError(f"Table {self._table.name} {text}"))
@@ -197,22 +249,9 @@ class TablePlanner:
         return column, all_of(*tests)
 
     def _types(self, raw: dict[str, str], expressions: Collection[str], scope: str) -> dict[str, SourceType]:
-        """Also has Postgres check the feed's own SQL, and the rights on all that it reads."""
-        try:
-            results = self._source.result_types(
-                f"SELECT {', '.join(raw.values())} FROM {self._relation.sql} WHERE {scope}"
-            )
-        except DatabaseError as error:
-            if not isinstance(error, PermanentError):
-                raise
-            way_out = "Check its `where` and `expressions`, the tenant's `value`, and the role's rights."
-            if "row-level security" in error.reason:
-                way_out = (
-                    "A policy could hide rows unnoticed. If the tenant is to get just the rows that it shows this "
-                    "role, set `row_security: apply`; else give the role BYPASSRLS."
-                )
-            raise PermanentError(f"Table {self._table.name} cannot be read: {error.reason}. {way_out}") from None
-        derived = {name: result for name, result in zip(raw, results, strict=True) if name in expressions}
+        query = f"SELECT {', '.join(raw.values())} FROM {self._relation.sql} WHERE {scope}"
+        results = dict(zip(raw, _result_types(self._source, self._table, query), strict=True)) if expressions else {}
+        derived = {name: result for name, result in results.items() if name in expressions}
         resolved = resolve_types(self._source, *zip(*derived.values(), strict=True)) if derived else []
         types = {name: column.type for name, column in self._relation.columns.items()}
         return types | dict(zip(derived, resolved, strict=True))

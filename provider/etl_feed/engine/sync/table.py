@@ -300,7 +300,7 @@ class Difference:
             seen.update(rows.where(wanted.has(rows.keys, number, look.bits)).key_list())
         return [each for each in ended if keys.from_readable(plan, each.key) in seen]
 
-    @property
+    @cached_property
     def count(self) -> TableCount:
         count, refused = self.changes.count, sum(reject.refused for reject in self.rejects)
         is_sure = not count["unsure"] and (self.look.is_complete or not self.comparer.record.new_doubts)
