@@ -52,8 +52,10 @@ class Handler(BaseHTTPRequestHandler):
         return self.answer(200)
 
     def do_GET(self):
+        if not self.key:  # this login may not list
+            return self.answer(403)
         found = self.server.objects.get(self.key)
-        self.answer(*(200, {"size": len(found["content"]), "metadata": found["metadata"]}) if found else (404,))
+        return self.answer(*(200, {"size": len(found["content"]), "metadata": found["metadata"]}) if found else (404,))
 
     def do_DELETE(self):
         self.answer(200 if self.server.objects.pop(self.key, None) else 404)

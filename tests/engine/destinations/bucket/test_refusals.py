@@ -40,11 +40,13 @@ def test_a_wrong_key(rig, inbox):
     assert isinstance(error, PermanentError)
 
 
-def test_a_wrong_bucket(rig, inbox):
-    inbox.log_in("writer")
+@pytest.mark.parametrize("login", ["owner", "writer"])
+def test_a_wrong_bucket(rig, inbox, login):
+    inbox.log_in(login)
     rig.configure(destination=f"{inbox.server.scheme}://no-such-bucket/in")
-    words = {"s3": "Check the bucket's name", "abfs": "There is no bucket no-such-bucket"}  # SeaweedFS only denies
-    assert words[inbox.server.scheme] in str(refusal(rig, inbox))
+    is_only_denied = (inbox.server.scheme, login) == ("s3", "writer")
+    words = "Check the bucket's name" if is_only_denied else "There is no bucket no-such-bucket"
+    assert words in str(refusal(rig, inbox))
 
 
 def test_a_login_that_may_not_write(rig, inbox):

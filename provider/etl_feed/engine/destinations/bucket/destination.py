@@ -34,6 +34,7 @@ class BucketDestination(Destination):
     def check(self) -> list[str]:
         """An upload that is never finished shows nowhere, and needs the same login, bucket and right as any other."""
         with self._open() as prefix, suppress(_Abandon):
+            _require_bucket(prefix.requests)
             _write_trial(prefix, finish=False)
         return []
 
@@ -88,6 +89,15 @@ class BucketDestination(Destination):
         with self.slot(f"bucket {url.bucket} at {store.service}", _MOST_TENANTS_AT_ONCE):
             bucket = store.bucket(url.bucket, self.feed.sftp_timeout)
             yield Prefix(Requests(bucket, url, self._conn_id, self.cancellation))
+
+
+def _require_bucket(requests: Requests) -> None:
+    """Before any write, at which some stores would make a misspelt bucket."""
+    try:
+        requests.call(lambda: requests.bucket.keys(requests.url.key(TRIAL)))
+    except Refusal as refusal:
+        if refusal.trouble == Trouble.NOT_FOUND:
+            raise
 
 
 def _write_trial(prefix: Prefix, *, finish: bool = True) -> bool:

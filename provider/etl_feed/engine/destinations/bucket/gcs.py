@@ -55,7 +55,8 @@ class GcsBucket:
         return StoredObject(blob.size, (blob.metadata or {}).get("sha256"))
 
     def keys(self, start: str) -> list[str]:
-        return [blob.name for blob in self.bucket.list_blobs(prefix=start, delimiter="/", timeout=self.timeout)]
+        blobs = self.bucket.list_blobs(prefix=start, delimiter="/", timeout=self.timeout, retry=None)
+        return [blob.name for blob in blobs]
 
     def read(self, key: str, into: BinaryIO) -> None:
         self.bucket.blob(key).download_to_file(into, timeout=self.timeout, retry=None)
