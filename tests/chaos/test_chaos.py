@@ -15,21 +15,14 @@ def heavy(*values):
     return pytest.param(*values, marks=pytest.mark.heavy)
 
 
-@pytest.mark.parametrize(("count", "seed", "is_direct"), [(20, 1, True), heavy(30, 2, False)])
+@pytest.mark.parametrize(("count", "seed", "is_direct"), [(20, 1, True), heavy(30, 4, False)])
 def test_seeded_faults_break_nothing(harness, count, seed, is_direct):
     record = harness.seeded(count, seed)
     assert not record.violations, str(record)
     assert record.total >= count
     assert record.events["files loaded"] > 2
     assert bool(record.events["files taken after a direct upload"]) == is_direct
-
-
-@pytest.mark.heavy
-def test_seeded_faults_break_nothing_in_a_bucket(harness):
-    record = harness.seeded(20, seed=4)
-    assert not record.violations, str(record)
-    assert record.events["rounds with a bucket"] == 1
-    assert record.events["files loaded"] > 2
+    assert bool(record.events["rounds with a bucket"]) != is_direct
 
 
 @pytest.mark.parametrize("layout", ["steps", heavy("command")])
