@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from sandbox.postgres import Database
 from sandbox.processes import run
 from sandbox.proxy import Proxy
 from sandbox.releases import released_code
+from sandbox.s3 import S3Server
 
 REJECTS = 100_000
 SMALL_TABLES, SMALL_ROWS, SMALL_ROUNDS = 20, 50, 3
@@ -60,23 +61,39 @@ def pg_dump(stage: Stage) -> Sample:
 
 
 def dlt(stage: Stage, file_format: str) -> Sample:
-    python, sshd = stage.peers_python(), stage.sshd
+    sshd = stage.sshd
+    login = {"SFTP_PORT": sshd.port, "SFTP_USERNAME": sshd.user, "SFTP_KEY_FILENAME": sshd.key_file}
+    sample = _run_dlt(stage, file_format, f"sftp://{sshd.host}{stage.inbox}", login)
+    return _checked(sample, stage, *(stage.inbox / "feed" / "expense").iterdir())
+
+
+def dlt_to_s3(stage: Stage) -> Sample:
+    with S3Server() as s3:
+        bucket = s3.new_bucket()
+        login = {"AWS_ACCESS_KEY_ID": "owner", "AWS_SECRET_ACCESS_KEY": s3.secret, "ENDPOINT_URL": s3.endpoint}
+        sample = _run_dlt(stage, "parquet", f"s3://{bucket}", login | {"REGION_NAME": "us-east-1"})
+        s3.download(bucket, "feed/expense/", stage.inbox)
+    return _checked(sample, stage, *stage.inbox.iterdir())
+
+
+def _run_dlt(stage: Stage, file_format: str, url: str, login: Mapping[str, object]) -> Sample:
     environment = {
         "RUNTIME__DLTHUB_TELEMETRY": "false",
         "DLT_DATA_DIR": str(stage.work),
-        "DESTINATION__FILESYSTEM__BUCKET_URL": f"sftp://{sshd.host}{stage.inbox}",
-        "DESTINATION__FILESYSTEM__CREDENTIALS__SFTP_PORT": str(sshd.port),
-        "DESTINATION__FILESYSTEM__CREDENTIALS__SFTP_USERNAME": sshd.user,
-        "DESTINATION__FILESYSTEM__CREDENTIALS__SFTP_KEY_FILENAME": str(sshd.key_file),
+        "DESTINATION__FILESYSTEM__BUCKET_URL": url,
+        **{f"DESTINATION__FILESYSTEM__CREDENTIALS__{name}": str(value) for name, value in login.items()},
     }
-    command = [python, HERE / "peers" / "with_dlt.py", stage.source(stage.rows).uri, file_format]
-    sample = measure(command, stage.work, environment)
-    folder = stage.inbox / "feed" / "expense"
-    if file_format == "csv":
-        return _checked(sample, stage, *folder.iterdir())
-    count = "import sys, pyarrow.dataset as parquet; print(parquet.dataset(sys.argv[1]).count_rows())"
-    require("Rows", int(run([python, "-c", count, folder]).stdout), stage.rows)
-    return with_output(sample, *folder.iterdir())
+    command = [stage.peers_python(), HERE / "peers" / "with_dlt.py", stage.source(stage.rows).uri, file_format]
+    return measure(command, stage.work, environment)
+
+
+def parquet_to_s3(stage: Stage) -> Sample:
+    with S3Server() as s3:
+        bucket = s3.new_bucket()
+        tenant = {"id": "acme", "value": 1, "destination": f"s3://{bucket}/acme", "destination_conn_id": "s3"}
+        feed = Feed(stage, stage.source(stage.rows), "parquet", tenants=[tenant])
+        feed.environment = {"AIRFLOW_CONN_S3": s3.airflow_connection()}
+        return feed.run(stage.rows, collect=partial(s3.download, bucket, "acme/"))
 
 
 def airflow_hooks(stage: Stage) -> Sample:
@@ -185,6 +202,12 @@ GROUPS: dict[str, dict[str, Case]] = {
         "dlt-csv": partial(dlt, file_format="csv"),
         "airflow-hooks": airflow_hooks,
     },
+    "warehouse": {
+        "parquet": partial(ours, kind="parquet"),
+        "dlt-parquet": partial(dlt, file_format="parquet"),
+        "parquet-s3": parquet_to_s3,
+        "dlt-parquet-s3": dlt_to_s3,
+    },
     "wide": {
         **{f"wide-{kind}": partial(wide, kind=kind) for kind in ("postgres", "csv", "mssql", *OTHER_DIALECTS)},
         "tenth-wide-mssql": partial(wide, kind="mssql", rows=WIDE_ROWS // 10),
@@ -192,7 +215,7 @@ GROUPS: dict[str, dict[str, Case]] = {
     },
     "receiver": {"upload": upload, "load": load},
 }
-DEFAULT_GROUPS = ("main", "memory", "shapes", "uuid", "dialects")
+DEFAULT_GROUPS = ("main", "memory", "shapes", "uuid", "dialects", "warehouse")
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 

@@ -10,6 +10,7 @@ _BARS = {
     "floor": ("psql \\copy to local disk (the floor)", _FLOOR),
     "postgres": ("etl-feed, Postgres script", _OURS),
     "csv": ("etl-feed, CSV", _OURS),
+    "parquet": ("etl-feed, Parquet", _OURS),
     "mssql": ("etl-feed, SQL Server script", _OURS),
     "pg_dump": ("pg_dump, gzip -1 and sftp", _PEER),
     "dlt-parquet": ("dlt with ConnectorX, Parquet", _PEER),

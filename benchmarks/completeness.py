@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 from unittest import mock
 
+import pyarrow.parquet
 from isal import igzip, isal_zlib
 
 # Each row holds this once, and every format writes it as it is.
@@ -20,6 +21,8 @@ def require(what: str, found: object, expected: object) -> None:
 
 def count_rows(path: Path) -> int:
     """Reading a zip or gzip file to its end also checks its CRC."""
+    if path.suffix == ".parquet":
+        return sum(map(len, pyarrow.parquet.ParquetFile(path).iter_batches()))
     if path.suffix == ".zip":
         # zipfile takes no other inflater, and Python's own is the slowest part of checking a large file.
         with mock.patch.multiple(zipfile, zlib=isal_zlib, crc32=isal_zlib.crc32), zipfile.ZipFile(path) as archive:

@@ -3,7 +3,7 @@
 import json
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,22 +29,26 @@ class Feed:
             "export_location": str(stage.work / self.name),
             "tenant_column": "tenant_id",
             "incremental": True,
-            "zip": True,
-            **({"format": "csv"} if kind == "csv" else {"db_type": kind}),
+            "zip": kind != "parquet",
+            **({"format": kind} if kind in ("csv", "parquet") else {"db_type": kind}),
             "tables": tables,
             "tenants": [{"id": "acme", "value": 1, "sftp_conn_id": "sftp", "remote_dir": str(stage.inbox)}],
             **settings,
         }
         (stage.work / self.name).mkdir()
 
-    def run(self, rows: int, deleted: int = 0, sftp_port: int | None = None) -> Sample:
-        """Fails unless just so many rows and deletes arrive."""
+    def run(
+        self, rows: int, deleted: int = 0, sftp_port: int | None = None, collect: Callable[[Path], None] | None = None
+    ) -> Sample:
+        """Fails unless just so many rows and deletes arrive. `collect` brings them from elsewhere into the inbox."""
         stage, file = self._stage, self._stage.work / "feed.yaml"
         file.write_text(json.dumps(self.settings))
         for collected in stage.inbox.iterdir():
             collected.unlink()
         command = [Path(sys.executable).with_name("airflow"), "etl-feed", "run", file]
         sample = measure(command, stage.work, stage.airflow_environment(self._source, sftp_port) | self.environment)
+        if collect:
+            collect(stage.inbox)
         self.delivered = checked_delivery(stage.inbox, rows, deleted)
         return with_output(sample, self.delivered)
 

@@ -16,7 +16,15 @@ _MOST_MB, _MOST_LEDGER_BYTES = 400, 40
 _THE_SAME = 1.1  # for figures that should not grow, and vary a little
 _KEY_BYTES = {"postgres": 8, "uuid-postgres": 16}
 _ON_OTHER_TABLES = ("tenth", "uuid", "small", "text", "chain", "wide", "rejects", "upload", "load")
-_ON_EXPENSES = (*_MOST_TIMES_FLOOR, "mssql", *OTHER_DIALECTS, *GROUPS["memory"], *GROUPS["uuid"])
+_ON_EXPENSES = (
+    *_MOST_TIMES_FLOOR,
+    "mssql",
+    "parquet",
+    "parquet-s3",
+    *OTHER_DIALECTS,
+    *GROUPS["memory"],
+    *GROUPS["uuid"],
+)
 _LEDGER_SINCE = {"view": "postgres", "uuid-view": "uuid-postgres", "tenth-later-days": "tenth-postgres"}
 
 
@@ -98,6 +106,7 @@ class Results:
             *((name, "floor", most) for name, most in _MOST_TIMES_FLOOR.items()),
             *((name, "pg_dump", 1) for name in ("mssql", *OTHER_DIALECTS)),
             *((name, f"{name}-released", 1) for name in ("small-first", "small-day")),
+            *((name, f"dlt-{name}", 1) for name in ("parquet", "parquet-s3")),
             ("upload", "upload-sftp", 1),
             ("load", "load-pg_dump", 1),
         ]

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from sandbox import folders, tools
@@ -61,9 +62,17 @@ class S3Server(Server):
 
     def files(self, bucket: str, prefix: str = "") -> dict[str, bytes]:
         """By their names after the prefix."""
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-        keys = [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+        keys = self._keys(bucket, prefix)
         return {key[len(prefix) :]: self.client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+    def download(self, bucket: str, prefix: str, folder: Path) -> None:
+        """The same into a folder, for files of any size."""
+        for key in self._keys(bucket, prefix):
+            self.client.download_file(bucket, key, str(folder / key[len(prefix) :]))
+
+    def _keys(self, bucket: str, prefix: str) -> list[str]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        return [entry["Key"] for page in pages for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
 
     def put(self, bucket: str, key: str, content: bytes) -> None:
         self.client.put_object(Bucket=bucket, Key=key, Body=content)

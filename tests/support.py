@@ -103,11 +103,21 @@ class Rig:
         return {t["name"]: (t["rows"], t["deleted"], t["rejected"]) for t in self.manifests()[index]["tables"]}
 
     def delivered(self, inbox=None):
-        """The delivered files in order. A zipped script is unpacked."""
-        return [self._unpacked((inbox or self.inbox) / each["files"][0]["name"]) for each in self.manifests(inbox)]
+        """The delivered files in order. A script is unpacked and joined; of data files in parts, it is the first."""
+        folder = inbox or self.inbox
+        return [self._whole([folder / file["name"] for file in each["files"]]) for each in self.manifests(inbox)]
+
+    def _whole(self, parts):
+        if self.settings.get("format", "sql") != "sql":
+            return parts[0]
+        if len(parts) == 1:
+            return self._unpacked(parts[0])
+        joined = self.folder / f"{parts[0].name}.joined"
+        joined.write_bytes(b"".join(self._unpacked(part).read_bytes() for part in parts))
+        return joined
 
     def _unpacked(self, path):
-        if path.suffix != ".zip" or self.settings.get("format") == "csv":
+        if path.suffix != ".zip":
             return path
         with zipfile.ZipFile(path) as archive:
             [member] = archive.namelist()

@@ -19,6 +19,7 @@ _STATE = """
            ARRAY(SELECT tenant_id FROM report UNION SELECT tenant_id FROM journal UNION SELECT tenant_id FROM tally
                  UNION SELECT tenant_id FROM chip UNION SELECT tenant_id FROM receipt)
 """
+_PART = re.compile(r"\.\d{4}\.txt$")
 _RECEIPT = re.compile(r"receipt-[0-9a-f]{32}")
 
 
@@ -34,6 +35,7 @@ class Receiver:
         self._newest, self._sequence, self._commits = None, 0, []
         self._receipts = {}  # of each loaded file
         self._confirmed = set()  # those of the files whose manifest has come
+        self._parts = {}  # by name
         database.execute(SCHEMA)
 
     @contextmanager
@@ -65,7 +67,7 @@ class Receiver:
             for path in self._present.keys() - found.keys():
                 self._complain("overwritten", f"{path.name} was removed")
                 del self._present[path]
-            for path in sorted(found, key=lambda path: (named_at[path], path.name)):
+            for path in sorted(found, key=lambda path: (named_at[path], _place_in_order(path.name))):
                 if self._present.get(path) != found[path]:
                     with suppress(FileNotFoundError):  # the next look complains of it
                         self._take(path, found[path])
@@ -92,10 +94,18 @@ class Receiver:
         digest, again = hashlib.sha256(content).hexdigest(), name in self._digests
         if self._digests.setdefault(name, digest) != digest:
             self._complain("broken file", f"{name} came again with other bytes")
-        try:
-            if name.endswith(MANIFEST):
+        if name.endswith(MANIFEST):
+            try:
                 self._check_manifest(name, json.loads(content))
-                return
+            except ValueError as error:
+                self._complain("broken file", f"{name}, {len(content)} bytes: {error}")
+        elif _PART.search(name):  # only the manifest tells how many there are
+            self._parts[name] = content
+        else:
+            self._receive_script(name, content, again=again)
+
+    def _receive_script(self, name, content, *, again):
+        try:
             script = _script(name, content)
         except (ValueError, zipfile.BadZipFile) as error:
             self._complain("broken file", f"{name}, {len(content)} bytes: {error}")
@@ -109,9 +119,13 @@ class Receiver:
             self._load(name, script)
 
     def _check_manifest(self, name, manifest):
-        [file] = manifest["files"]
-        if self._digests.get(file["name"]) != file["sha256"]:
+        file, *rest = files = manifest["files"]
+        if any(self._digests.get(each["name"]) != each["sha256"] for each in files):
             self._complain("broken file", f"{name} describes a file that has not arrived")
+        elif file["name"] in self._parts:
+            self._record.count(*["deliveries in several parts"] * bool(rest))
+            script = b"".join(self._parts[each["name"]] for each in files)
+            self._receive_script(file["name"], script, again=file["name"] in self._receipts)
         if file["name"] != self._newest or manifest["sequence"] < self._sequence:
             self._complain("order", f"{name} came after {self._newest}, or after sequence {self._sequence}")
         self._sequence = manifest["sequence"]
@@ -150,24 +164,29 @@ class PatientReceiver(Receiver):
     def look(self):
         with self._lock:
             for path, manifest in sorted(self._whole_manifests(), key=lambda found: found[1]["sequence"]):
-                [file] = manifest["files"]
                 if manifest["sequence"] > self._taken:
                     self._taken = manifest["sequence"]
-                    self._take_pair(self.inbox / file["name"], path, manifest)
+                    self._take_delivery([self.inbox / file["name"] for file in manifest["files"]], path, manifest)
 
     def _whole_manifests(self):
         for path in self.inbox.glob(f"*{MANIFEST}"):
             with suppress(FileNotFoundError, ValueError):
                 yield path, json.loads(path.read_bytes())
 
-    def _take_pair(self, file, manifest_file, manifest):
+    def _take_delivery(self, files, manifest_file, manifest):
         self._record.count("files taken after a direct upload")
-        with suppress(FileNotFoundError):  # the manifest's check complains of it
-            self._loads.append(self._loader.submit(self._receive, file.name, file.read_bytes()))
+        for file in files:
+            with suppress(FileNotFoundError):  # the manifest's check complains of it
+                self._loads.append(self._loader.submit(self._receive, file.name, file.read_bytes()))
         self._loads.append(self._loader.submit(self._check_manifest, manifest_file.name, manifest))
         if self._random.random() < 0.5:
-            file.unlink(missing_ok=True)
-            manifest_file.unlink(missing_ok=True)
+            for file in *files, manifest_file:
+                file.unlink(missing_ok=True)
+
+
+def _place_in_order(name):
+    """For names that appeared within one tick of the clock."""
+    return name.partition(".")[0], name.endswith(MANIFEST), name
 
 
 def _script(name, content):

@@ -25,6 +25,13 @@ def test_seeded_faults_break_nothing(harness, count, seed, is_direct):
     assert bool(record.events["rounds with a bucket"]) != is_direct
 
 
+@pytest.mark.heavy
+def test_seeded_faults_break_no_delivery_in_parts(harness):
+    record = harness.seeded(15, seed=6)
+    assert not record.violations, str(record)
+    assert record.events["deliveries in several parts"]
+
+
 @pytest.mark.parametrize("layout", ["steps", heavy("command")])
 def test_a_kill_at_every_step_boundary_and_every_stage_of_delivery(harness, layout):
     kills = faults.kills_at_boundaries() + faults.kills_inside_delivery()

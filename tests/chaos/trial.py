@@ -52,8 +52,9 @@ class Harness:
 
             number = record.events["rounds"]
             direct = (None, "globex", None, "acme")[(seed + number) % 4]
+            in_parts = None if (seed + number) % 3 else "globex"
             in_bucket = None if mutant else ("acme", None, None, "globex")[(seed + number) % 4]
-            self._round(f"{seed}/{number}", play, record, direct, MUTANTS.get(mutant), in_bucket)
+            self._round(f"{seed}/{number}", play, record, direct, MUTANTS.get(mutant), in_bucket, in_parts)
             progress(record)
         return record
 
@@ -69,8 +70,8 @@ class Harness:
         self._round(layout, play, record)
         return record
 
-    def _round(self, seed, play, record, direct=None, mutation=None, in_bucket=None):
-        """`direct` is the tenant that has `upload: direct`, and `in_bucket` the one that has a `destination`."""
+    def _round(self, seed, play, record, direct=None, mutation=None, in_bucket=None, in_parts=None):
+        """`direct`, `in_bucket` and `in_parts` name who has `upload: direct`, `destination`, `max_file_size`."""
         record.trace.clear()
         record.count("rounds")
         with ExitStack() as stack:
@@ -80,6 +81,7 @@ class Harness:
             for tenant, site in self._sites.items():
                 inbox, exports = (_folder(stack, disk) for disk in (site.server_disk, site.export_disk))
                 kind, changes = (PatientReceiver, {"upload": "direct"}) if tenant == direct else (Receiver, {})
+                changes |= {"max_file_size": "20 kB"} if tenant == in_parts else {}
                 store = None
                 if tenant == in_bucket:
                     record.count("rounds with a bucket")

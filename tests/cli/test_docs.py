@@ -118,6 +118,18 @@ def test_the_tenants_loader_stops_at_a_gap_until_the_sender_closes_it(rig, inbox
     assert rig.on_server() == []
 
 
+def test_the_tenants_loader_joins_parts(rig):
+    rig.source.execute("INSERT INTO item SELECT n, 1, md5(n::text) FROM generate_series(100, 3000) n")
+    rig.configure(zip=True, max_file_size="25 kB")
+    rig.run()
+    assert len(rig.manifests()[0]["files"]) > 2
+    load, options = at_the_tenant(rig)
+    run(["sh", "-c", load], **options)
+    own = "SELECT * FROM item WHERE tenant_id = 1 ORDER BY id"
+    assert rig.receiver.query("TABLE item ORDER BY id") == rig.source.query(own)
+    assert rig.on_server() == []
+
+
 def test_the_tenants_loader_takes_no_script_that_cannot_check_its_turn(rig):
     rig.configure(zip=True, track_position=False)
     rig.run()

@@ -16,7 +16,7 @@ class LoadError(Exception):
 class Receiver(ABC):
     """An empty database of a tenant's."""
 
-    dialect: str  # the db_type, or "csv"
+    dialect: str  # the db_type, or the format
 
     @property
     def settings(self):
@@ -104,6 +104,8 @@ def _spelling(pg_type, value):
     typed = f"({value})::{pg_type}"
     if pg_type == "numeric":
         return f"trim_scale({typed})::text"
+    if pg_type == "numeric[]":
+        return f"regexp_replace({typed}::text, '(\\.\\d*[1-9])0+\\M|\\.0+\\M', '\\1', 'g')"
     if pg_type in ("real", "double precision"):
         return f"({typed} + 0::{pg_type})::text"
     return f"{typed}::text"

@@ -11,9 +11,11 @@ from tests.receivers.servers import MySqlReceiver, PostgresReceiver, SqliteRecei
 from tests.receivers.stand_in import Db2StandIn, OracleStandIn
 from tests.receivers.tenant import Tenant
 from tests.receivers.transact_sql import SqlServerStandIn, SybaseStandIn
+from tests.receivers.warehouse import DuckDbReceiver
 
 COMMERCIAL = ("mssql", "oracle", "db2", "sybase")
 _HEAVY = ("mysql", "mariadb", *COMMERCIAL)
+DATA_FORMATS = ("parquet", "jsonl")  # only where a test asks for them
 _ALL = ("postgres", "sqlite", "csv", *_HEAVY)
 
 
@@ -27,6 +29,9 @@ def only(*names):
 
 def all_but(*names):
     return only(*(name for name in _ALL if name not in names))
+
+
+every_format = only(*_ALL, *DATA_FORMATS)
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +61,7 @@ def receiver(request):
         "mariadb": lambda: MySqlReceiver(fixture("mariadb")),
         "sqlite": lambda: SqliteReceiver(fixture("tmp_path")),
         "csv": lambda: CsvReceiver(fixture("rig").source),
+        **dict.fromkeys(DATA_FORMATS, lambda: DuckDbReceiver(fixture("tmp_path"), request.param)),
         "mssql": lambda: SqlServerStandIn(fixture("h2")),
         "sybase": lambda: SybaseStandIn(fixture("h2")),
         "oracle": lambda: OracleStandIn(fixture("h2")),

@@ -218,6 +218,7 @@ class Db2StandIn(_FoldsNamesUp):
         rf"\bB(X{LITERAL})": r"\1",
         r"\bHEX\(RTRIM\(VARCHAR\(": "RAWTOHEX(STRINGTOUTF8(RTRIM(",
         r"count_big\(": "count(",
+        " ON ROLLBACK RETAIN CURSORS": "",
         "CURRENT SCHEMA": "CURRENT_SCHEMA",
         r"syscat.tables WHERE tabschema = (.*?) AND tabname": (
             r"INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = \1 AND TABLE_NAME"

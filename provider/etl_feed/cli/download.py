@@ -23,10 +23,11 @@ def download(args: Namespace, console: Console) -> bool:
         access.refuse_bad_row()
         with open_ledger(access.connections, feed.ledger_conn_id) as ledger:
             copy = downloading.download(ledger, access, args.sequence, Path(args.to))
+        files = "\n".join(map(str, copy.files))
         if copy.manifest:
-            message = f"Copied sequence {copy.sequence}:\n{copy.file}\n{copy.manifest}"
+            message = f"Copied sequence {copy.sequence}:\n{files}\n{copy.manifest}"
         else:
-            message = f"Copied an export that was not delivered. It has no sequence or manifest:\n{copy.file}"
+            message = f"Copied an export that was not delivered. It has no sequence or manifest:\n{files}"
         return Result(access.feed.tenant, True, message, asdict(copy))
 
     return conclude(feed.name, for_each(tenants, task, args, console), console)

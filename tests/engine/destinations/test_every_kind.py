@@ -3,15 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pytest
 
 from etl_feed.engine.commands.preview import check
 from etl_feed.engine.destinations.bucket.destination import TRIAL
-from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import ClaimLost, EtlFeedError, PermanentError
-from etl_feed.engine.parcel.files import adopt
 from etl_feed.engine.run.attempt import RunAttempt
 from sandbox.smtp import MailSink
 from tests.support import STEPS
@@ -128,35 +126,15 @@ def test_a_file_that_changed_after_its_scan_does_not_leave(rig, site):
     assert rig.watermark() is None
 
 
-@dataclass
-class Stages:
-    """An `Attempt` without a ledger, which keeps only one file for a delivery."""
-
-    reached: list[str] = field(default_factory=list)
-
-    def advance(self, delivery, stage):
-        delivery.state, delivery.stage = "in_doubt", stage
-        self.reached.append(stage)
-
-    def __getattr__(self, name):
-        return lambda *arguments, **options: None
-
-
 def test_a_delivery_may_have_several_files(rig, site):
-    access = rig.access()
-    access.folders.make()
-    contents = {"part1.sql": b"first", "part2.sql": b"second"}
-    for name, content in contents.items():
-        access.folders.file(name).write_bytes(content)
-    parts = [adopt(access.folders.file(name)) for name in contents]
-
-    class InParts(Delivery):
-        @property
-        def files(self):
-            return parts
-
-    delivery = InParts(stream_id=1, sequence=1, run_id=1, state="new", stage="queued", file=parts[0], manifest="{}")
-    [destination], attempt = access.destinations(), Stages()
-    destination.send(delivery, attempt)
-    assert site.received() == {**contents, "part1.sql.manifest.json": b"{}"}
-    assert attempt.reached[0] == "announced"
+    rig.source.execute("INSERT INTO note SELECT generate_series(3, 9000)")
+    rig.configure(max_file_size="25 kB", to_file="notes.sql")
+    rig.run()
+    received = site.received()
+    listed = json.loads(received.pop("notes.0001.sql.manifest.json"))["files"]
+    assert len(listed) > 2
+    assert {file["name"]: file["sha256"] for file in listed} == {
+        name: hashlib.sha256(content).hexdigest() for name, content in received.items()
+    }
+    rig.receiver.psql("-f", "-", input=b"".join(received[file["name"]] for file in listed).decode())
+    assert rig.receiver.query("SELECT count(*) FROM note") == [(9000,)]

@@ -115,6 +115,8 @@ def test_selected_tenants():
         ({"pgp_signing_conn_id": "x"}, SFTP, "needs `pgp_public_key`"),
         ({"db_type": "postgres"}, {**SFTP, "sql_end_delimiter": "GO"}, "cannot end a statement with 'GO'"),
         ({"for_spreadsheet": True}, SFTP, "for_spreadsheet: has no effect unless `format` is csv"),
+        ({"max_file_size": 500}, SFTP, "must be at least 20 kB"),
+        ({"format": "parquet", "manifest": False}, SFTP, "must be true for a delivery of several files"),
         ({"format": "csv", "csv_null": "a,b"}, SFTP, "must not hold the `csv_delimiter`"),
         ({"to_file": "daily.ZIP"}, SFTP, "to_file: ends in .zip, but the script would not be zipped"),
         ({"tables": []}, SFTP, "tables: must list at least one table"),

@@ -14,6 +14,7 @@ import uuid
 import pytest
 
 from etl_feed.engine.model.sqltext import literal
+from tests.receivers.fixtures import every_format
 from tests.receivers.values import LOOK_ALIKES
 
 TABLES, ROWS = 10, 40
@@ -134,6 +135,7 @@ def assert_loaded_or_rejected(tenant, table):
     assert tenant.assert_equal(table.name, f"id <> ALL (ARRAY{[id for id, _ in rejects]}::int[])") > 0
 
 
+@every_format
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ROUND_TRIP_SEEDS", 1))))
 def test_each_row_loads_equal_or_is_rejected(tenant, seed):
     chance = random.Random(seed)

@@ -51,11 +51,16 @@ def key(pg_type="integer", name="id", **fields):
 
 
 class Memory:
+    part_size = None
+
     def __init__(self):
         self.members = defaultdict(bytes)
 
     def write(self, data, member=None):
         self.members[member] += data
+
+    def has_room(self, size):
+        return True
 
     @property
     def script(self):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+from contextlib import ExitStack
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -15,7 +16,7 @@ from etl_feed.engine.ledger.runs import Run, find_stream, get_run, newest_export
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import PermanentError, raise_all
-from etl_feed.engine.model.records import StoredFile
+from etl_feed.engine.model.records import Parcel, StoredFile
 from etl_feed.engine.parcel.files import host_name, locate, open_private
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.guards import Withheld, why_kept_back
@@ -24,8 +25,9 @@ from etl_feed.engine.run.work import Access
 
 @dataclass(frozen=True)
 class Download:
-    file: Path
+    file: Path  # the first
     sha256: str
+    files: list[Path]
     manifest: Path | None  # none, like the sequence, for an export that was never delivered
     sequence: int | None
 
@@ -40,26 +42,31 @@ def download(ledger: Database, access: Access, sequence: int | None, folder: Pat
     else:
         delivery = _numbered(ledger, stream_id, feed, sequence)
         run, file = get_run(ledger, delivery.run_id), delivery.file
-    if not locate(file).is_file():
-        raise PermanentError(f"{file.path} is not on {host_name()}. Run this where the feed's export_location is.")
+    for part in file.parts:
+        if not locate(part).is_file():
+            raise PermanentError(f"{part.path} is not on {host_name()}. Run this where the feed's export_location is.")
     raise_all(mix_ups(access, ledger))
     if why := why_kept_back(access, ledger, run, file):
         raise Withheld(feed, file, why, was_delivered=run.delivered_at is not None)
-    target = folder / file.name
+    targets = [folder / part.name for part in file.parts]
     manifest = folder / delivery.manifest_name if delivery else None
-    for path in filter(None, (target, manifest)):
+    for path in filter(None, (*targets, manifest)):
         _require_free(path)
     if not delivery:
         note_downloaded(ledger, run)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with locate(file).open("rb") as content:
-            _copy(content, target, stop, file)
-        if delivery and manifest:
-            _copy(BytesIO(delivery.manifest.encode()), manifest, stop)
+        with ExitStack() as undo:  # some of the parts are of no use, and would be in the way of a second try
+            for part, target in zip(file.parts, targets, strict=True):
+                with locate(part).open("rb") as content:
+                    _copy(content, target, stop, part)
+                undo.callback(target.unlink)
+            if delivery and manifest:
+                _copy(BytesIO(delivery.manifest.encode()), manifest, stop)
+            undo.pop_all()
     except OSError as error:
         raise PermanentError(f"Cannot copy {file.path} to {folder}: {error.strerror}.") from None
-    return Download(target, file.sha256, manifest, delivery.sequence if delivery else None)
+    return Download(targets[0], file.sha256, targets, manifest, delivery.sequence if delivery else None)
 
 
 def _numbered(ledger: Database, stream_id: int | None, feed: TenantFeed, sequence: int) -> Delivery:
@@ -75,7 +82,7 @@ def _numbered(ledger: Database, stream_id: int | None, feed: TenantFeed, sequenc
     raise PermanentError(f"There is no sequence {sequence}: tenant {feed.tenant} {have}.")
 
 
-def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[Run, StoredFile, Delivery | None]:
+def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[Run, Parcel, Delivery | None]:
     if run := newest_export(ledger, stream_id):
         for delivery in reversed(deliveries.of_run(ledger, run)):
             if delivery.state != "possibly_received":
@@ -84,7 +91,7 @@ def _newest(ledger: Database, stream_id: int | None, feed: TenantFeed) -> tuple[
     raise PermanentError(f"Tenant {feed.tenant} has no export yet. Make one with `run`.")
 
 
-def _undelivered(run: Run, feed: TenantFeed) -> StoredFile:
+def _undelivered(run: Run, feed: TenantFeed) -> Parcel:
     assert run.export
     assert run.export.file
     if run.scan_passed is None:

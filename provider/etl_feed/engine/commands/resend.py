@@ -7,12 +7,14 @@ from etl_feed.engine.ledger.runs import get_run
 from etl_feed.engine.ledger.watermarks import forget_unsent
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, PermanentError, raise_all
-from etl_feed.engine.parcel.files import is_intact
+from etl_feed.engine.parcel.files import is_whole
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.deliver import settle
 from etl_feed.engine.run.guards import Withheld, why_kept_back
 from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.work import Work
+
+_MOST_NAMED = 10
 
 
 def resend(work: Work, first: int) -> str:
@@ -31,7 +33,7 @@ def resend(work: Work, first: int) -> str:
     known = deliveries.from_sequence(session.ledger, stream_id, first)
     wanted = [delivery for delivery in known if delivery.state == "delivered"]
     lost = {*range(first, latest + 1)} - {delivery.sequence for delivery in known}
-    lost |= {delivery.sequence for delivery in wanted if not is_intact(delivery.file)}
+    lost |= {delivery.sequence for delivery in wanted if not is_whole(delivery.file)}
     if lost or not wanted:
         others = f", like {len(lost) - 1} earlier file(s)" if len(lost) > 1 else ""
         raise PermanentError(
@@ -55,10 +57,11 @@ def resend(work: Work, first: int) -> str:
         note_resend(ledger, session.run.id, [delivery.sequence for delivery in wanted])
     settle(work)
     span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
-    went, on_server = len(wanted) - min(map(len, still_there)), max(still_there, key=len)
-    some = "" if went == len(wanted) else f"the {went} missing file(s) of "
+    files = sum(len(delivery.files) for delivery in wanted)
+    went, on_server = files - min(map(len, still_there)), max(still_there, key=len)
+    some = "" if went == files else f"the {went} missing file(s) of "
     sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
-    left = f" Still on the server, and left as they are: {', '.join(on_server)}. To replace one, have it removed first."
+    left = f" Still on the server, and left as they are: {_few(on_server)}. To replace one, have it removed first."
     return sent + left * bool(on_server)
 
 
@@ -66,6 +69,11 @@ def finish_resend(work: Work) -> str:
     """For a task that is retried or cleared after its resend has begun."""
     settle(work)
     return "The resend that this DAG run began earlier is complete. It is not repeated."
+
+
+def _few(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _still_there(destination: Destination, wanted: list[Delivery]) -> list[str]:

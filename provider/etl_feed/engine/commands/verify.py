@@ -135,8 +135,9 @@ class _Inspection:
                 self._note_skipped(before, manifest)
             elif before:
                 own[:0] = filter(None, [self._link_fault(before, manifest, sequences)])
-            elif not stands_in:
-                own[:0] = filter(None, [self._start_fault(manifest, sequences)])
+            else:
+                self._note_skipped_at_start(manifest)
+                own[:0] = filter(None, [None if stands_in else self._start_fault(manifest, sequences)])
             faults += [f"{whom}, sequence {manifest.sequence}: {fault}" for fault in own]
             (chain.held_back if faults else chain.load).extend(Load(manifest.sequence, f.name) for f in manifest.files)
             position = position if faults else manifest.sequence
@@ -181,8 +182,17 @@ class _Inspection:
         self._verdict.notes.append(
             f"Sequence {manifest.sequence} follows {before.sequence}. That is no gap: it replaces what lay between."
         )
-        low, high = before.files[0].name, manifest.files[0].name
-        for name in sorted(name for name in self._unlisted if low < name < high):
+        self._note_replaced(self._unlisted, before.files[0].name, manifest.files[0].name)
+
+    def _note_skipped_at_start(self, first: ManifestHead) -> None:
+        """A delivery that was given up may have left some of its parts."""
+        if first.after is not None and first.sequence > first.after + 1:
+            patterns = {_pattern(file.name) for file in first.files}
+            alike = {name for name in self._unlisted if _pattern(name) in patterns}
+            self._note_replaced(alike, first.previous or "", first.files[0].name)
+
+    def _note_replaced(self, names: set[str], low: str, high: str) -> None:
+        for name in sorted(name for name in names if low < name < high):
             self._unlisted.remove(name)
             self._verdict.notes.append(f"{name} has no manifest, and was replaced by {high}: skip it.")
 

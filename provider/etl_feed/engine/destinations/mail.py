@@ -27,7 +27,7 @@ class MailDestination(Destination):
         feed, files = self.feed, delivery.files
         names, size = ", ".join(file.name for file in files), sum(file.size for file in files)
         if size > feed.max_mail_size:
-            zipping = "" if feed.zip or feed.format == "csv" else ", set `zip: true`"
+            zipping = "" if feed.zip or feed.format != "sql" else ", set `zip: true`"
             raise _TooLarge(
                 f"{names} has {size:,} bytes, and max_mail_size is {feed.max_mail_size:,}. "
                 f"Raise max_mail_size{zipping}, or deliver by SFTP or to a bucket."
@@ -57,7 +57,7 @@ class MailCopy(MailDestination):
         except (_TooLarge, BytesGone) as problem:
             why = "gone" if isinstance(problem, BytesGone) else "too large"
             way = "to the bucket" if self.feed.destination else "by SFTP"
-            attempt.note(f"{delivery.file.name} went {way} only: it is {why}.", for_tenant=True)
+            attempt.note(f"{delivery.file} went {way} only: it is {why}.", for_tenant=True)
 
 
 def _content(file: StoredFile) -> bytes:

@@ -193,7 +193,7 @@ class Feed(Settings):
         settings = _overlay(usual, changes)
         problems = list(conflicts(settings, self.name, tenant))
         dialect_overridden = _dialect(settings) != _dialect(usual)
-        if dialect_overridden and (settings.job or settings.format == "csv"):
+        if dialect_overridden and (settings.job or settings.format != "sql"):
             why = "has no effect, since this tenant gets no built-in SQL script; leave it out with `tenants`"
             problems += [Problem((name,), why) for name in _DIALECT if name in changes]
         if problems:

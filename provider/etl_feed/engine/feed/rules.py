@@ -10,10 +10,13 @@ from etl_feed.engine.feed.settings import Settings
 from etl_feed.engine.feed.times import instant
 from etl_feed.engine.formats.delimiters import delimiter_problem
 
+SMALLEST_PART = 20_000
+
 _CSV_SETTINGS = ("csv_delimiter", "csv_header", "csv_null", "for_spreadsheet")
 _EXPORT_SETTINGS = (
     *_CSV_SETTINGS,
     "format",
+    "max_file_size",
     "db_type",
     "sql_end_delimiter",
     "create_tables",
@@ -49,8 +52,11 @@ def conflicts(settings: Settings, feed: str, tenant: str) -> Iterator[Problem]:
         yield Problem(("csv_null",), "must not hold the `csv_delimiter`")
     if settings.pgp_signing_conn_id and not settings.pgp_public_key:
         yield Problem(("pgp_signing_conn_id",), "needs `pgp_public_key`, since only encrypted files are signed")
-    if settings.to_file.lower().endswith(".zip") and not (settings.zip or settings.job or settings.format == "csv"):
-        yield Problem(("to_file",), "ends in .zip, but the script would not be zipped; set `zip: true`")
+    is_zipped = settings.zip or settings.format in ("csv", "jsonl")
+    if settings.to_file.lower().endswith(".zip") and not (is_zipped or settings.job):
+        what = "script" if settings.format == "sql" else "files"
+        yield Problem(("to_file",), f"ends in .zip, but the {what} would not be zipped; set `zip: true`")
+    yield from _part_problems(settings)
     if longest_file_name(settings.to_file, feed, tenant) > MAX_FILE_NAME_BYTES:
         yield Problem(("to_file",), f"can come to more than {MAX_FILE_NAME_BYTES} bytes; shorten it")
 
@@ -69,6 +75,13 @@ def without_effect(settings: Settings) -> dict[str, str]:
     elif settings.format != "csv":
         unread |= dict.fromkeys(_CSV_SETTINGS, "unless `format` is csv; set that, or remove this")
     return unread
+
+
+def _part_problems(settings: Settings) -> Iterator[Problem]:
+    if settings.max_file_size and settings.max_file_size < SMALLEST_PART:
+        yield Problem(("max_file_size",), f"must be at least {SMALLEST_PART // 1000} kB; a bare number counts bytes")
+    if (settings.max_file_size or settings.format == "parquet") and not (settings.manifest or settings.job):
+        yield Problem(("manifest",), "must be true for a delivery of several files: it tells that all have arrived")
 
 
 def _date_problems(settings: Settings) -> Iterator[Problem]:

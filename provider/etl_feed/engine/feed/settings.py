@@ -142,7 +142,10 @@ class Settings(Model):
     incremental: bool = Field(default=False, description="Send only what has changed since the last delivery.")
     start_date: Moment | None = Field(default=None, description="Send rows whose `cursor` is at or after this.")
     end_date: Moment | None = Field(default=None, description="Send rows whose `cursor` is before this.")
-    format: FileFormat = Field(default="sql", description="An SQL script, or a zip with one CSV file for each table.")
+    format: FileFormat = Field(
+        default="sql",
+        description="An SQL script; a zip with a CSV or JSON lines file for each table; or Parquet files.",
+    )
     db_type: DbType = Field(
         default="mssql", description="The receiver's database, for an SQL script. Blank means `mssql`."
     )
@@ -172,6 +175,9 @@ class Settings(Model):
         description="A bare file name. It may hold `{feed}`, `{tenant}`, `{timestamp}` and `{sequence}`.",
     )
     zip: bool = Field(default=False, description="Deliver the file as `<stem>.zip`.")
+    max_file_size: Size | None = Field(
+        default=None, description="Cut a delivery into numbered parts of at most this size, as delivered."
+    )
     scan_log: bool = Field(
         default=True, description="Check the run's log before delivery. The checksum is always checked."
     )

@@ -1,12 +1,13 @@
 """What the export asks of a file format. The export picks the rows; a format only spells them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from etl_feed.engine.model.columns import Column, Target
+from etl_feed.engine.model.manifest import Holds
 from etl_feed.engine.model.turn import Turn
 
 # Takes about a megabyte of COPY output at a time: whole rows, in UTF-8.
@@ -30,8 +31,31 @@ class Check:
 
 
 class Output(Protocol):
+    part_size: int | None  # the most bytes in a file
+
     def write(self, data: bytes, member: str | None = None) -> None:
         """Append to the file or, for a format with members, to that member. A member's writes are consecutive."""
+
+    def has_room(self, size: int) -> bool:
+        """Whether the present file can take so many more bytes, and then a line or two."""
+
+    def next_part(self, table: str | None = None, holds: Holds | None = None) -> None:
+        """Go on in a new file, which may be one table's alone."""
+
+
+def runs_of_rows(block: bytes, output: Output, *, is_csv: bool = False) -> Iterator[bytes]:
+    """The block in runs of whole rows that are small beside a part, so that parts come out nearly full."""
+    start, most = 0, output.part_size // 16 + 1 if output.part_size else len(block)
+    while len(block) - start > most:
+        end = block.rfind(b"\n", start, start + most) + 1 or block.index(b"\n", start) + 1
+        quotes = block.count(b'"', start, end) if is_csv else 0
+        while quotes % 2:  # a line break between quotes is part of a value
+            later = block.index(b"\n", block.index(b'"', end)) + 1
+            quotes, end = quotes + block.count(b'"', end, later), later
+        yield block[start:end]
+        start = end
+    if start < len(block):
+        yield block[start:]
 
 
 class Options(Protocol):
@@ -58,7 +82,7 @@ class Options(Protocol):
 
 
 class Writer(ABC):
-    """Writes one file, in this order:
+    """Writes one delivery, in this order:
 
     1. `begin`
     2. children first: `clear`, or `detach` and `early_deletes`
@@ -99,7 +123,8 @@ class Writer(ABC):
 
 
 class Format(ABC):
-    name: str  # "csv", or the db_type
+    name: str  # the format, or for a script the db_type
+    suffix: str = ""  # of a format that has files for each table
     has_members: bool = False  # whether the file is a zip with members for each table
     has_types: bool = True  # whether the ledger can know the types of the receiver's columns
     copy_options: str = "FORMAT text"

@@ -5,15 +5,14 @@ nothing), and text that equals the marker is quoted. Declared types are Postgres
 like a formula gets an apostrophe before it, so it no longer equals the source.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
 
-from etl_feed.engine.formats.base import BlockSink, Options, Output, Pointers, Writer
+from etl_feed.engine.formats.base import Options, Output, Writer, runs_of_rows
 from etl_feed.engine.formats.column_types import one_spelling
+from etl_feed.engine.formats.members import UNUSABLE_MEMBER_NAMES, MemberWriter
 from etl_feed.engine.formats.sql.postgres import PostgresTypes
-from etl_feed.engine.model.columns import Column, Kind, Target
+from etl_feed.engine.model.columns import Column, Kind
 from etl_feed.engine.model.sqltext import literal
-from etl_feed.engine.model.turn import Turn
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _SLICE_BYTES = 250_000
@@ -23,10 +22,7 @@ class Csv(PostgresTypes):
     name = "csv"
     has_members = True
     has_types = False
-    # What is no file name on Windows or leaves the folder, could be another table's deletes, or is too long.
-    unusable_table_names = (
-        r'(?i)[\x00-\x1f<>:"/\\|?*]|^(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)|\.deleted$|(?<=^.{200}).+'
-    )
+    unusable_table_names = UNUSABLE_MEMBER_NAMES
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -49,55 +45,21 @@ class Csv(PostgresTypes):
         return CsvWriter(self.options, output)
 
 
-class CsvWriter(Writer):
-    """The order of deletes, and emptying a table, are up to whoever loads the file by its manifest."""
+class CsvWriter(MemberWriter):
+    suffix = ".csv"
 
     def __init__(self, options: Options, output: Output) -> None:
+        super().__init__(output)
         self._options = options
-        self._output = output
-        self._started: list[str] = []
-        self._awaited: dict[str, list[str]] = {}  # the column names of each table whose member has not begun
 
-    def begin(self, targets: Sequence[Target], title: str, turn: Turn | None = None) -> None:
-        self._awaited = {f"{target.name}.csv": [column.name for column in target.columns] for target in targets}
-
-    def clear(self, target: Target) -> None:
-        pass
-
-    def detach(self, target: Target, pointers: Pointers) -> AbstractContextManager[BlockSink]:
-        return nullcontext(lambda block: None)
-
-    def early_deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
-        return nullcontext(lambda block: None)
-
-    def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
-        return self._member(f"{target.name}.csv", target.columns)
-
-    def deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
-        return self._member(f"{target.name}.deleted.csv", target.key)
-
-    def end(self, totals: Mapping[str, int] | None = None) -> None:
-        for member, names in list(self._awaited.items()):
-            self._start(member, names)
-
-    def _member(self, member: str, columns: Sequence[Column]) -> AbstractContextManager[BlockSink]:
-        if member not in self._started:
-            self._start(member, [column.name for column in columns])
-
-        def write(block: bytes) -> None:
-            for part in _with_crlf(block):
-                self._output.write(part, member)
-
-        return nullcontext(write)
-
-    def _start(self, member: str, names: list[str]) -> None:
+    def heading(self, columns: Sequence[Column]) -> bytes:
         bom = "\ufeff" if self._options.for_spreadsheet else ""
-        header = (
-            self._options.csv_delimiter.join(map(self._heading, names)) + "\r\n" if self._options.csv_header else ""
-        )
-        self._output.write((bom + header).encode(), member)
-        self._started.append(member)
-        self._awaited.pop(member, None)
+        names = self._options.csv_delimiter.join(self._heading(column.name) for column in columns)
+        return (bom + (f"{names}\r\n" if self._options.csv_header else "")).encode()
+
+    def records(self, columns: Sequence[Column], block: bytes) -> Iterator[tuple[int, Iterable[bytes]]]:
+        for run in runs_of_rows(block, self.output, is_csv=True):
+            yield len(run) + (run.count(b"\n") if self.output.part_size else 0), _with_crlf(run)
 
     def _heading(self, name: str) -> str:
         if self._options.for_spreadsheet and name.startswith(_FORMULA_STARTS):

@@ -36,6 +36,9 @@ class TypedFormat(Format):
     def receiver_type(self, column: Column) -> str:
         return self.default_type(column) if column.declared_type is None else tidy(column.declared_type)
 
+    def parse_type(self, name: str) -> ColumnType:
+        return parse(name, self.types)
+
     def column_type(self, column: Column) -> ColumnType:
         if column not in self._column_types:
             self._column_types[column] = self._find_type(column)
@@ -44,7 +47,7 @@ class TypedFormat(Format):
     def _find_type(self, column: Column) -> ColumnType:
         name = self.receiver_type(column)
         try:
-            found = parse(name, self.types)
+            found = self.parse_type(name)
         except ValueError as error:
             raise PermanentError(f"column {column.name!r}: {self.name} has no type {name!r}; {error}") from None
         if not found.suits(column):
@@ -63,7 +66,7 @@ class TypedFormat(Format):
         if tidy(old_type) == self.receiver_type(column):
             return True
         try:
-            old, new = parse(tidy(old_type), self.types), parse(self.receiver_type(column), self.types)
+            old, new = self.parse_type(tidy(old_type)), self.parse_type(self.receiver_type(column))
         except ValueError:
             return False
         return new.covers(old) and self.can_alter(column, old, new)

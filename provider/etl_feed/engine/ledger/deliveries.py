@@ -51,8 +51,9 @@ def unfinished(ledger: Database, stream_id: int) -> list[Delivery]:
 
 
 def has_own_name(ledger: Database, delivery: Delivery) -> bool:
-    same_name = "file ->> 'path' = %s AND sequence <> %s LIMIT 1"
-    return not _find(ledger, delivery.stream_id, same_name, str(delivery.file.path), delivery.sequence)
+    same_name = "jsonb_path_query_array(file, 'strict $.**.path') ?| %s AND sequence <> %s LIMIT 1"
+    paths = [str(file.path) for file in delivery.files]
+    return not _find(ledger, delivery.stream_id, same_name, paths, delivery.sequence)
 
 
 def next_sequence(ledger: Database, stream_id: int) -> int:
@@ -145,7 +146,8 @@ def outdate_other_runs(ledger: Database, stream_id: int, run_id: int) -> None:
 
 def _store(ledger: Database, delivery: Delivery) -> None:
     ledger.execute(
-        """UPDATE etl_feed.delivery SET state = %(state)s, stage = %(stage)s, places = %(places)s
+        """UPDATE etl_feed.delivery SET state = %(state)s, stage = %(stage)s, places = %(places)s,
+                                        files_sent = %(files_sent)s
            WHERE stream_id = %(stream_id)s AND sequence = %(sequence)s""",
         dict(delivery),
     )

@@ -1,5 +1,7 @@
 """Removing runs that nothing needs any more."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -32,10 +34,12 @@ _FORGET = """
     DELETE FROM etl_feed.run WHERE id = %(run)s
 """
 _SAME_NAME = """
-    SELECT DISTINCT ON (r.id) file ->> 'sha256'
+    SELECT DISTINCT ON (r.id, file ->> 'path') file ->> 'path', file ->> 'sha256'
     FROM etl_feed.run r JOIN etl_feed.stream s ON s.id = r.stream_id,
-         unnest(ARRAY[export -> 'file', parcel, jsonb_build_object('path', job_file)]) file
-    WHERE s.tenant = %s AND r.id <> %s AND NOT (%s AND s.id = %s) AND file ->> 'path' = %s ORDER BY r.id, 1
+         unnest(ARRAY[export -> 'file', parcel, jsonb_build_object('path', job_file)]) first,
+         jsonb_array_elements(jsonb_build_array(first) || coalesce(first -> 'rest', '[]')) file
+    WHERE s.tenant = %s AND r.id <> %s AND NOT (%s AND s.id = %s) AND file ->> 'path' = ANY (%s)
+    ORDER BY r.id, 1, 2
 """
 
 
@@ -58,7 +62,13 @@ def forget_run(ledger: Database, run: Run, before: datetime) -> bool:
     return bool(spent)
 
 
-def checksums_under_name(ledger: Database, run: Run, path: Path, *, of_other_feeds: bool = False) -> list[str | None]:
-    """Of the files that the tenant's other runs, of any feed, have kept at this path."""
-    rows = ledger.rows(_SAME_NAME, [run.tenant, run.id, of_other_feeds, run.stream_id, str(path)])
-    return [checksum for (checksum,) in rows]
+def checksums_under_names(
+    ledger: Database, run: Run, paths: Iterable[Path], *, of_other_feeds: bool = False
+) -> defaultdict[Path, list[str | None]]:
+    """Of the files that the tenant's other runs, of any feed, have kept at these paths."""
+    found = defaultdict[Path, list[str | None]](list)
+    for path, checksum in ledger.rows(
+        _SAME_NAME, [run.tenant, run.id, of_other_feeds, run.stream_id, [*map(str, paths)]]
+    ):
+        found[Path(path)].append(checksum)
+    return found

@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.schema import ETL_LOCK, RUN_LOCK
 from etl_feed.engine.model.errors import Remedy
-from etl_feed.engine.model.records import Export, StoredFile
+from etl_feed.engine.model.records import Export, Parcel
 
 Purpose = Literal["feed", "resend", "rewind", "job"]
 WindowKind = Literal["incremental", "dated", "full", "backfill"]
@@ -77,7 +77,7 @@ class Run(BaseModel):
     job_file: Path | None
     export: Export | None
     scan_passed: bool | None
-    parcel: StoredFile | None
+    parcel: Parcel | None
     delivered_at: datetime | None
 
     @property

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 SUFFIX = ".manifest.json"
 VERSION = 1
 
+Holds = Literal["rows", "deleted"]
+
 
 def manifest_name(file_name: str) -> str:
     return file_name + SUFFIX
@@ -19,6 +21,9 @@ class ListedFile(BaseModel):
     name: str
     size: int
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+    # Of a file that is one table's alone.
+    table: str | None = Field(default=None, exclude_if=lambda table: table is None)
+    holds: str | None = Field(default=None, exclude_if=lambda holds: holds is None)
 
 
 class ManifestHead(BaseModel):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from etl_feed.engine.model.manifest import SchemaChange, TableLayout
+from etl_feed.engine.model.manifest import Holds, SchemaChange, TableLayout
 from etl_feed.engine.model.turn import Turn
 
 
@@ -19,6 +19,34 @@ class StoredFile(BaseModel):
     @property
     def name(self) -> str:
         return self.path.name
+
+
+class Part(StoredFile):
+    # Of a file that is one table's alone.
+    table: str | None = None
+    holds: Holds | None = None
+
+
+class Parcel(Part):
+    """The files that go under one manifest: the first, after which that is named, and the rest."""
+
+    rest: list[Part] = []
+
+    @classmethod
+    def of(cls, files: Sequence[StoredFile]) -> Self:
+        first, *rest = (file.model_dump() for file in files)
+        return cls.model_validate(first | {"rest": rest})
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part(**self.model_dump(exclude={"rest"})), *self.rest]
+
+    @property
+    def total_size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def __str__(self) -> str:
+        return f"{self.name} and {len(self.rest):,} more file(s)" if self.rest else self.name
 
 
 class TableCount(BaseModel):
@@ -179,7 +207,7 @@ class Shape(BaseModel):
 
 
 class Export(BaseModel):
-    file: StoredFile | None  # none when there was nothing to send and send_empty is off
+    file: Parcel | None  # none when there was nothing to send and send_empty is off
     zipped: bool = False
     host: str
     tables: list[TableCount] = []

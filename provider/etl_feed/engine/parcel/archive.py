@@ -8,14 +8,13 @@ A reader that streams learns of Zip64 from a member's header, so each header has
 import struct
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from isal import isal_zlib
 
-from etl_feed.engine.formats.base import Output
 from etl_feed.engine.parcel.files import NewFile
 
 _LEVEL = 1
@@ -28,6 +27,8 @@ _MAX_16, _MAX_32 = 0xFFFF, 0xFFFFFFFF
 _ZIP64_SIGN, _PADDING = struct.pack("<2H16x", 1, 16), struct.pack("<4H12x", 0xA220, 16, 0xA028, 12)
 # Whatever its size, a block makes the worker wait several times for the interpreter's lock.
 _SMALLEST_HANDOVER, _MOST_BLOCKS_WAITING = 1 << 21, 3
+# The most that a zip adds: to a member, beside its name, which it has twice; and for one more member and its own end.
+_AROUND_MEMBER, _ENDING = 250, 2000
 
 
 @dataclass
@@ -58,6 +59,10 @@ class ZipOutput:
         current.crc = isal_zlib.crc32(data, current.crc)
         current.size += len(data)
         self._write_packed(self._deflater.compress(data))
+
+    def flush(self) -> None:
+        if self._members:
+            self._write_packed(self._deflater.flush(isal_zlib.Z_SYNC_FLUSH))
 
     def close(self) -> None:
         self._end_member()
@@ -106,11 +111,13 @@ class ZipOutput:
         return header + member.name + extra
 
 
-class _InBackground:
+class PackedOutput:
     """Deflating, hashing and writing all let go of the interpreter's lock, so they can have a core of their own."""
 
-    def __init__(self, worker: ThreadPoolExecutor, write: Callable[[bytes, str | None], None]) -> None:
-        self._worker, self._write = worker, write
+    def __init__(self, worker: ThreadPoolExecutor, file: NewFile, archive: ZipOutput | None) -> None:
+        self._worker, self._file, self._archive = worker, file, archive
+        self._packed = self._unpacked = 0  # the file's size when it was last known, and the bytes given since
+        self._framing = _ENDING if archive else 0
         self._waiting: deque[Future[None]] = deque()
         self._gathered: list[bytes] = []
         self._gathered_size = 0
@@ -119,11 +126,32 @@ class _InBackground:
     def write(self, data: bytes, member: str | None = None) -> None:
         if member != self._member:
             self._hand_over()
+            self._framing += _AROUND_MEMBER + 2 * len((member or "").encode())
         self._member = member
+        self._unpacked += len(data)
         self._gathered.append(data)
         self._gathered_size += len(data)
         if self._gathered_size >= _SMALLEST_HANDOVER:
             self._hand_over()
+
+    def stays_within(self, limit: int, more: int) -> bool:
+        """Whether the finished file surely does, after so many more bytes."""
+        if self._archive and self._unpacked and self._at_most(more) > limit:  # see how far they have really shrunk
+            self.drain()
+            self._archive.flush()
+            self._packed, self._unpacked = self._file.size, 0
+        return self._at_most(more) <= limit
+
+    def _at_most(self, more: int) -> int:
+        unpacked = self._unpacked + more
+        growth = unpacked // 32 if self._archive else 0  # of bytes that do not shrink
+        return self._packed + unpacked + growth + self._framing
+
+    def _write(self, data: bytes, member: str | None) -> None:
+        if self._archive:
+            self._archive.write(data, member)
+        else:
+            self._file.write(data)
 
     def _hand_over(self) -> None:
         if self._gathered:
@@ -139,11 +167,11 @@ class _InBackground:
 
 
 @contextmanager
-def packed_output(file: NewFile, zip_member: str | None) -> Iterator[Output]:
+def packed_output(file: NewFile, zip_member: str | None) -> Iterator[PackedOutput]:
     """An output into `file`: as it comes or, given the name of the default member, as a zip."""
     archive = ZipOutput(file, zip_member) if zip_member else None
     with ThreadPoolExecutor(1, thread_name_prefix="etl-feed-pack") as worker:
-        output = _InBackground(worker, archive.write if archive else lambda data, _: file.write(data))
+        output = PackedOutput(worker, file, archive)
         yield output
         output.drain()
     if archive:

@@ -30,6 +30,14 @@ def check_keys(public_key: str, signing: SigningKey | None) -> None:
     encrypt(Path(os.devnull), lambda block: None, public_key, signing, Cancellation())
 
 
+def most_added(size: int, public_key: str, signing: SigningKey | None) -> int:
+    """The most bytes that `encrypt` adds to a file of this size."""
+    of_nothing: list[bytes] = []
+    encrypt(Path(os.devnull), of_nothing.append, public_key, signing, Cancellation())
+    # The message also holds the file's name, and a few bytes for every 8 kB.
+    return sum(map(len, of_nothing)) + 500 + size // 500
+
+
 def encrypt(
     source: Path,
     write: Callable[[bytes], object],

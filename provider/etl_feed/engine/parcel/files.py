@@ -15,7 +15,7 @@ from typing import IO, Self
 
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.errors import PermanentError
-from etl_feed.engine.model.records import StoredFile
+from etl_feed.engine.model.records import Parcel, StoredFile
 
 _FILE_MODE, _FOLDER_MODE = 0o660, 0o770
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z]\w{0,4}$")  # not a timestamp or a sequence number after a dot
@@ -24,6 +24,10 @@ _WRITE_BACK_EVERY = 32 << 20
 
 def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%fZ}"
+
+
+def stem_of(name: str) -> str:
+    return _EXTENSION.sub("", name)
 
 
 def host_name() -> str:
@@ -63,7 +67,7 @@ class Folders:
         return self._root / "log" / f"etl__{timestamp(started_at)}.log"
 
     def file(self, name: str, *, zipped: bool = False) -> Path:
-        return self._root / "etl" / (f"{_EXTENSION.sub('', name)}.zip" if zipped else name)
+        return self._root / "etl" / (f"{stem_of(name)}.zip" if zipped else name)
 
     def work_file(self, purpose: str) -> Path:
         """A name of this attempt alone."""
@@ -119,10 +123,14 @@ class NewFile:
         with self._path.open("rb") as written:
             self._hash = hashlib.file_digest(written, "sha256")
 
+    def finish(self) -> None:
+        if not self._file.closed:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+
     def keep_as(self, path: Path) -> StoredFile:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
+        self.finish()
         move_aside(path)
         self._path.rename(path)
         _sync(path.parent)
@@ -158,7 +166,11 @@ def copies(file: StoredFile) -> Iterator[Path]:
 
 
 def is_intact(file: StoredFile) -> bool:
-    return any(copies(file))
+    return _holds(file.path, file) or any(_holds(path, file) for path in _moved_aside(file))
+
+
+def is_whole(parcel: Parcel) -> bool:
+    return all(map(is_intact, parcel.parts))
 
 
 def _moved_aside(file: StoredFile) -> list[Path]:

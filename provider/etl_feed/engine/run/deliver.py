@@ -7,7 +7,7 @@ from etl_feed.engine.ledger.watermarks import note_unsent
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, NameTaken, PermanentError, raise_all
 from etl_feed.engine.model.manifest import ListedFile, Manifest, ManifestWindow
-from etl_feed.engine.model.records import StoredFile
+from etl_feed.engine.model.records import Parcel
 from etl_feed.engine.parcel.files import locate
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.attempt import RunAttempt
@@ -31,8 +31,9 @@ def deliver(work: Work) -> None:
     parcel = session.run.parcel if needs_packing(work, export) else export.file
     if parcel is None:
         raise PermanentError("The file has not been zipped or encrypted as the feed asks. Run the step zip first.")
-    if not locate(parcel).exists():
-        raise missing_file(export, parcel)
+    for part in parcel.parts:
+        if not locate(part).exists():
+            raise missing_file(export, part)
     if why := why_kept_back(work, session.ledger, session.run, parcel):
         raise Withheld(work.feed, parcel, why, was_delivered=False)
     _send(work, new_delivery(work, session.run, parcel))
@@ -84,7 +85,7 @@ def _resume(work: Work, delivery: Delivery) -> None:
         if delivery.state == "delivered":
             raise Withheld(work.feed, delivery.file, why, was_delivered=True)
         # Only for the operators: the tenant may read the log.
-        work.notes.append(f"{delivery.file.name} is not sent again: {why}. If it has arrived, have it removed.")
+        work.notes.append(f"{delivery.file} is not sent again: {why}. If it has arrived, have it removed.")
         raise _Overtaken("the feed has changed since")
     # How far it has come is known only of the folder that it went to.
     resumed_at = {place for destination in destinations if destination.resumes for place in destination.places()}
@@ -97,7 +98,7 @@ def _resume(work: Work, delivery: Delivery) -> None:
     _send(work, delivery)
 
 
-def new_delivery(work: Work, run: Run, parcel: StoredFile) -> Delivery:
+def new_delivery(work: Work, run: Run, parcel: Parcel) -> Delivery:
     ledger, export = work.session.ledger, run.export
     assert export
     layouts = {name: layout.model_dump() for name, layout in export.layouts.items()}
@@ -113,7 +114,7 @@ def new_delivery(work: Work, run: Run, parcel: StoredFile) -> Delivery:
         after=bases.last_needed(ledger, run.stream_id),
         position=iso(export.turn.time) if export.turn else None,
         window=ManifestWindow(start=iso(run.window_start), end=iso(run.window_end), kind=run.window_kind),
-        files=[ListedFile(name=parcel.name, size=parcel.size, sha256=parcel.sha256)],
+        files=[ListedFile(name=part.name, **part.model_dump(exclude={"path"})) for part in parcel.parts],
         tables=[table.for_tenant() | layouts.get(table.name, {}) for table in export.tables],
         schema_changes=export.schema_changes,
     )
@@ -131,6 +132,8 @@ def new_delivery(work: Work, run: Run, parcel: StoredFile) -> Delivery:
 def _send(work: Work, delivery: Delivery) -> None:
     raise_all(mix_ups(work, work.session.ledger))
     delivery.places = work.places()
+    if delivery.stage == "queued":
+        delivery.files_sent = 0
     for destination in work.destinations():
         destination.send(delivery, RunAttempt(work))
     _conclude(work, delivery)
@@ -149,4 +152,4 @@ def _conclude(work: Work, delivery: Delivery) -> None:
                 note_unsent(ledger, delivery.stream_id, delivery.sequence)
             if owner.id != session.run.id:
                 update_run(ledger, owner.id, message=f"{owner.message} Run {session.run.id} finished its delivery.")
-    work.log.note(f"Delivered {delivery.file.name} as sequence {delivery.sequence}{' (made earlier)' if again else ''}")
+    work.log.note(f"Delivered {delivery.file} as sequence {delivery.sequence}{' (made earlier)' if again else ''}")

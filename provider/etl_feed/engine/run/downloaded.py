@@ -21,6 +21,4 @@ def cover_download(work: Work) -> None:
         deliveries.advance(ledger, delivery, "announced")
         deliveries.give_up(ledger, run, delivery)
         deliveries.outdate_other_runs(ledger, run.stream_id, session.run.id)
-    work.note(
-        f"{delivery.file.name} was downloaded, and counts as sequence {delivery.sequence}. This file replaces it."
-    )
+    work.note(f"{delivery.file} was downloaded, and counts as sequence {delivery.sequence}. This file replaces it.")

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.formats import format_for
 from etl_feed.engine.ledger import bases, record, rejects
 from etl_feed.engine.ledger.shapes import shapes
-from etl_feed.engine.model.records import Export, Shape, SourceState, StoredFile
+from etl_feed.engine.model.records import Export, Parcel, Shape, SourceState
 from etl_feed.engine.model.turn import Turn
-from etl_feed.engine.parcel.archive import packed_output
-from etl_feed.engine.parcel.files import NewFile, host_name
+from etl_feed.engine.parcel.files import host_name
+from etl_feed.engine.parcel.parts import Parts
 from etl_feed.engine.run import describing
 from etl_feed.engine.run.guards import remember_contents
+from etl_feed.engine.run.packing import added_by_packing
 from etl_feed.engine.run.surveying import survey_for
 from etl_feed.engine.run.table_audit import TableAudit
 from etl_feed.engine.run.window import Window
@@ -64,7 +64,7 @@ def export(work: Work) -> Export:
     work.folders.remove_work_folder()
     return Export(
         file=file,
-        zipped=_is_zipped(work),
+        zipped=feed.zip or survey.file_format.has_members,
         host=host_name(),
         tables=[table.count for table in tables],
         window_end=window.end,
@@ -104,28 +104,22 @@ def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Differenc
         )
 
 
-def _is_zipped(work: Work) -> bool:
-    return work.feed.zip or format_for(work.feed).has_members
-
-
 def _write(
     work: Work, survey: Survey, tables: list[Difference], window: Window, turn: Turn | None, audit: TableAudit
-) -> tuple[StoredFile | None, list[Difference]]:
-    feed, name, is_zipped = work.feed, work.file_name(), _is_zipped(work)
+) -> tuple[Parcel | None, list[Difference]]:
+    feed = work.feed
     if is_known := all(table.progress != "unread" for table in tables):
         _record_rejects(work, tables)
-    with NewFile(work.folders.work_file("export")) as file:
-        with packed_output(file, name if is_zipped else None) as output:
-            tables = write_file(
-                survey, tables, output, f"Feed {feed.feed}, tenant {feed.tenant}: {window}", turn, audit
-            )
+    with Parts(work.folders, work.file_name(), survey.file_format, added_later=added_by_packing(work)) as parts:
+        tables = write_file(survey, tables, parts, f"Feed {feed.feed}, tenant {feed.tenant}: {window}", turn, audit)
+        parts.end_part()
         if not is_known:
             _record_rejects(work, tables)
         counts = [table.count for table in tables]
         if not feed.send_empty and not any(count.rows or count.deleted or count.replaced for count in counts):
             return None, tables
         work.session.update()  # a run that was taken over leaves no file
-        return file.keep_as(work.folders.file(name, zipped=is_zipped)), tables
+        return parts.keep(), tables
 
 
 def _record_rejects(work: Work, tables: Sequence[Difference]) -> None:

@@ -9,8 +9,8 @@ from etl_feed.engine.jobs.base import DetachedJob, EtlJob, JobContext, JobResult
 from etl_feed.engine.ledger import audit
 from etl_feed.engine.ledger.runs import Run, now, other_job, update_run
 from etl_feed.engine.model.errors import EtlFeedError, raise_all
-from etl_feed.engine.model.records import Export
-from etl_feed.engine.parcel.files import adopt, host_name, is_intact, move_aside, timestamp
+from etl_feed.engine.model.records import Export, Parcel
+from etl_feed.engine.parcel.files import adopt, host_name, is_whole, move_aside, timestamp
 from etl_feed.engine.run.deliver import settle
 from etl_feed.engine.run.downloaded import cover_download
 from etl_feed.engine.run.export_job import ExportJob
@@ -81,7 +81,7 @@ def record_end(work: Work, job: EtlJob, result: JobResult) -> None:
     if result.error_code:
         raise job_failed(result, f" See {work.log.path}.")
     export = job.export if isinstance(job, ExportJob) else _adopt_output(work, result)
-    size = f"{export.file.size:,} bytes in {export.file.name}" if export.file else "nothing to send"
+    size = f"{export.file.total_size:,} bytes in {export.file}" if export.file else "nothing to send"
     counted = export.tables or export.job_rows is not None
     work.log.info(f"{ETL_FINISHED}: {f'{export.total}; ' if counted else ''}{size}")
     work.log.sync()
@@ -107,7 +107,7 @@ def _earlier_attempt(work: Work, job: EtlJob) -> JobResult | None:
     if not reuse_earlier(earlier) or why_withheld(work, work.session.ledger, run):
         return None
     if run.export:
-        return earlier if run.export.file is None or is_intact(run.export.file) else None
+        return earlier if run.export.file is None or is_whole(run.export.file) else None
     if isinstance(job, DetachedJob):
         job.collect()
     return earlier if run.job_file and run.job_file.exists() else None
@@ -149,7 +149,7 @@ def _adopt_output(work: Work, result: JobResult) -> Export:
     file = adopt(run.job_file)
     nothing = not work.feed.send_empty and (file.size == 0 or result.rows_written == 0)
     return Export(
-        file=None if nothing else file,
+        file=None if nothing else Parcel.of([file]),
         host=host_name(),
         window_end=run.window_end,
         next_start=min(run.window_end, run.etl_started_at) if run.window_end == work.feed.end_date else run.window_end,

@@ -1,7 +1,6 @@
 """What stands between a slip in the feed and the tenant: a file leaves only if today's feed would allow it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
@@ -10,7 +9,7 @@ from etl_feed.engine.ledger import legs
 from etl_feed.engine.ledger.runs import Run
 from etl_feed.engine.model.errors import ACCEPT, REWIND_ALL, RUN_AGAIN, PermanentError
 from etl_feed.engine.model.places import LOCAL
-from etl_feed.engine.model.records import Shape, StoredFile
+from etl_feed.engine.model.records import Parcel, Shape
 from etl_feed.engine.parcel.files import locate
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.old_files import with_filters
@@ -26,13 +25,13 @@ class Withheld(PermanentError):
 
     code = "withheld"
 
-    def __init__(self, feed: TenantFeed, file: StoredFile, why: str, *, was_delivered: bool) -> None:
+    def __init__(self, feed: TenantFeed, file: Parcel, why: str, *, was_delivered: bool) -> None:
         rewind = (
             f"After `airflow etl-feed rewind FEED_FILE --tenant {feed.tenant} --all`, the next run takes its place."
         )
         way_on = rewind if was_delivered else "Run the tenant again, or clear its task `generate`."
         super().__init__(
-            f"{file.name} may not leave under today's feed: {why}. {way_on}",
+            f"{file} may not leave under today's feed: {why}. {way_on}",
             remedy=REWIND_ALL if was_delivered else RUN_AGAIN,
         )
 
@@ -81,7 +80,7 @@ def why_withheld(access: Access, ledger: Database, run: Run) -> str | None:
     return "; ".join(reasons[:_MOST_REASONS]) or None
 
 
-def why_unprotected(feed: TenantFeed, file: StoredFile) -> str | None:
+def why_unprotected(feed: TenantFeed, file: Parcel) -> str | None:
     """Why the file may not leave as it is packed."""
     if not feed.pgp_public_key:
         return None
@@ -89,12 +88,13 @@ def why_unprotected(feed: TenantFeed, file: StoredFile) -> str | None:
 
     if not file.name.endswith(".pgp"):
         return "it is from before the tenant had a pgp_public_key, and may not leave unencrypted"
-    with suppress(FileNotFoundError):  # whoever needs its bytes will say so
-        if not is_only_for(locate(file), feed.pgp_public_key):  # a key that was replaced may have been stolen
-            return "it is encrypted to a key that pgp_public_key no longer holds"
+    # All parts are encrypted alike. If none is left, whoever needs their bytes will say so.
+    sample = next((path for path in map(locate, file.parts) if path.exists()), None)
+    if sample and not is_only_for(sample, feed.pgp_public_key):  # a key that was replaced may have been stolen
+        return "it is encrypted to a key that pgp_public_key no longer holds"
     return None
 
 
-def why_kept_back(access: Access, ledger: Database, run: Run, file: StoredFile) -> str | None:
+def why_kept_back(access: Access, ledger: Database, run: Run, file: Parcel) -> str | None:
     """The test on every way out. `file` is the run's export, as it is packed."""
     return why_withheld(access, ledger, run) or why_unprotected(access.feed, file)

@@ -2,9 +2,9 @@
 
 from etl_feed.engine.database import BLOCK_SIZE
 from etl_feed.engine.model.errors import PermanentError
-from etl_feed.engine.model.records import Export, StoredFile
+from etl_feed.engine.model.records import Export, Parcel, Part, StoredFile
 from etl_feed.engine.parcel.archive import packed_output
-from etl_feed.engine.parcel.files import NewFile, host_name, is_intact, locate
+from etl_feed.engine.parcel.files import NewFile, host_name, is_intact, is_whole, locate
 from etl_feed.engine.run import runlog
 from etl_feed.engine.run.guards import why_unprotected
 from etl_feed.engine.run.work import Work
@@ -15,8 +15,8 @@ _WAY_OUT = "Nothing was sent. Run it again, or clear its task `generate`."
 def scan(work: Work) -> None:
     export = _finished_export(work)
     try:
-        if export.file:
-            _require_intact(export, export.file)
+        for part in export.file.parts if export.file else ():
+            _require_intact(export, part)
         if work.feed.scan_log:
             try:
                 runlog.scan(work.log.path, work.feed.keywords)
@@ -34,15 +34,21 @@ def pack(work: Work) -> None:
     export, feed, earlier = scanned_export(work), work.feed, work.session.run.parcel
     if export.file is None or not needs_packing(work, export):
         return
-    if earlier and is_intact(earlier) and not why_unprotected(feed, earlier):
+    if earlier and is_whole(earlier) and not why_unprotected(feed, earlier):
         return
-    parcel = export.file
-    if feed.zip and not export.zipped:
-        parcel = _zip(work, export, parcel)
-    if feed.pgp_public_key:
-        parcel = _encrypt(work, export, parcel, feed.pgp_public_key)
-    work.log.info(f"Packed as {parcel.name}, {parcel.size:,} bytes")
+    parcel = Parcel.of([_pack_part(work, export, part) for part in export.file.parts])
+    work.log.info(f"Packed as {parcel}, {parcel.total_size:,} bytes")
     work.session.update(parcel=parcel)
+
+
+def added_by_packing(work: Work) -> int:
+    """The most by which a part of the built-in export grows before it leaves."""
+    feed = work.feed
+    if not (feed.max_file_size and feed.pgp_public_key):
+        return 0
+    from etl_feed.engine.parcel.encryption import most_added
+
+    return most_added(feed.max_file_size, feed.pgp_public_key, work.signing_key())
 
 
 def needs_packing(work: Work, export: Export) -> bool:
@@ -80,6 +86,18 @@ def _require_intact(export: Export, file: StoredFile) -> None:
         raise missing_file(export, file)
     if not is_intact(file):
         raise PermanentError(f"{file.path} differs from the ledger's checksum: it changed after the export. {_WAY_OUT}")
+
+
+def _pack_part(work: Work, export: Export, part: Part) -> Part:
+    feed = work.feed
+    packed: StoredFile = part
+    if feed.zip and not export.zipped:
+        packed = _zip(work, export, packed)
+    if feed.pgp_public_key:
+        packed = _encrypt(work, export, packed, feed.pgp_public_key)
+    if feed.max_file_size and packed.size > feed.max_file_size:
+        raise PermanentError(f"{packed.name} is over max_file_size: the feed has changed since the export. {_WAY_OUT}")
+    return part.model_copy(update=dict(packed))
 
 
 def _zip(work: Work, export: Export, plain: StoredFile) -> StoredFile:

@@ -147,7 +147,7 @@ def _summary(ledger: Database, run: Run, feed: TenantFeed) -> str:
         return f"Nothing to send, but {rejected:,} row(s) are rejected." if rejected else "Nothing to send."
     counts = f": {run.export.total}" if run.affected_rows is not None else ""
     where = f" to {feed.tenant}/etl in export_location" if feed.local_only else ""
-    return f"Delivered {delivery.file.name}{where} as sequence {delivery.sequence}{counts}."
+    return f"Delivered {delivery.file}{where} as sequence {delivery.sequence}{counts}."
 
 
 def _mail_log(work: Work, ok: bool) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger.deliveries import delivery_of
-from etl_feed.engine.ledger.pruning import checksums_under_name, forget_run, spent_runs
+from etl_feed.engine.ledger.pruning import checksums_under_names, forget_run, spent_runs
 from etl_feed.engine.ledger.runs import Run, find_run, find_stream, now
 from etl_feed.engine.ledger.watermarks import prune_watermarks
 from etl_feed.engine.model.manifest import manifest_name
@@ -42,17 +42,20 @@ def remove_old(ledger: Database, feed: TenantFeed, older_than: timedelta, *, dry
 def files_of(ledger: Database, run: Run, log: Path | None, *, with_its_stream: bool = False) -> list[Path]:
     """Those that can go with the run, or when all the runs of its stream go."""
     found = list(log.parent.glob(f"{log.stem}*")) if log else []
-    for file in filter(None, (run.export.file if run.export else None, run.parcel)):
-        found += _copies_of(ledger, run, file, with_its_stream)
+    for parcel in filter(None, (run.export.file if run.export else None, run.parcel)):
+        others = checksums_under_names(
+            ledger, run, (file.path for file in parcel.parts), of_other_feeds=with_its_stream
+        )
+        for file in parcel.parts:
+            found += _copies_of(file, others[file.path], with_its_stream)
     if delivery := delivery_of(ledger, run):  # its manifest may have been moved aside too
         text, path = delivery.manifest.encode(), delivery.file.path.with_name(delivery.manifest_name)
         found += copies(StoredFile(path=path, size=len(text), sha256=hashlib.sha256(text).hexdigest()))
     return [path for path in dict.fromkeys(found) if path.is_file()]
 
 
-def _copies_of(ledger: Database, run: Run, file: StoredFile, with_its_stream: bool) -> list[Path]:
+def _copies_of(file: StoredFile, others: list[str | None], with_its_stream: bool) -> list[Path]:
     """With a fixed to_file, the name may belong to another run by now, even of another feed or with the same bytes."""
-    others = checksums_under_name(ledger, run, file.path, of_other_feeds=with_its_stream)
     spare = list(copies(file))[others.count(file.sha256) :] if others or was_replaced(file) else [file.path]
     own = spare if with_its_stream else spare[-1:]
     if file.path in own:

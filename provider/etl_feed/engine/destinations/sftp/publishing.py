@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from etl_feed.engine.destinations.base import Attempt, BytesGone, DeadEnd
 from etl_feed.engine.feed import TenantFeed
@@ -45,8 +46,7 @@ class Publisher:
         if began_at in ("queued", "announced"):
             if feed.manifest and began_at == "queued" and not self._name_is_ours_alone():
                 self._require_free(delivery.manifest_name)
-            for file in delivery.files:
-                self._publish_file(file, in_doubt=began_at == "announced")
+            self._publish_files(in_doubt=began_at == "announced")
             self._advance("file_sent")
         if feed.manifest and delivery.stage == "file_sent":
             content = delivery.manifest.encode()
@@ -55,13 +55,27 @@ class Publisher:
                 self._put(content, delivery.manifest_name, digest, self.attempt.check_claim)
         self._advance("manifest_sent")
 
-    def _publish_file(self, file: StoredFile, *, in_doubt: bool) -> None:
+    def _publish_files(self, *, in_doubt: bool) -> None:
+        delivery, files = self.delivery, self.delivery.files
+        is_first_try = delivery.state == "new"
+        if not in_doubt:  # a retry takes whatever has one of these names for its own
+            for file in files[1:]:
+                self._is_there(file.name, file.size, in_doubt=False)
+        for number, file in enumerate(files, 1):
+            if number <= delivery.files_sent and self.folder.presence(file.name)[0] != Presence.ABSENT:
+                continue
+            self._publish_file(file, in_doubt=in_doubt, is_first_try=is_first_try)
+            if delivery.files_sent < number < len(files) and delivery.stage == "announced":
+                delivery.files_sent = number
+                self._advance("announced")
+
+    def _publish_file(self, file: StoredFile, *, in_doubt: bool, is_first_try: bool) -> None:
         delivery = self.delivery
         is_first_sign = delivery.stage == "queued"  # so far, the tenant can have seen nothing of this sending
         if self._is_there(file.name, file.size, in_doubt=in_doubt):
             return
         # A temporary name can be checked as it is sent; a final name, and a file in doubt, cannot.
-        if (delivery.state != "new" or self._direct) and not is_intact(file):
+        if (not is_first_try or self._direct) and not is_intact(file):
             raise BytesGone(file)
         try:
             self._put(file, file.name, file.sha256, lambda: self._advance("announced"))
@@ -128,7 +142,11 @@ class Publisher:
 
     def _name_is_ours_alone(self) -> bool:
         """Whether this delivery may have been sent before, under a name that no other has had."""
-        return self.delivery.state != "new" and self.attempt.has_own_name(self.delivery)
+        return self.delivery.state != "new" and self._has_own_name
+
+    @cached_property
+    def _has_own_name(self) -> bool:
+        return self.attempt.has_own_name(self.delivery)
 
     def _require_free(self, name: str) -> None:
         if self.folder.presence(name)[0] == Presence.PRESENT:

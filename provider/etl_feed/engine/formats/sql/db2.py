@@ -116,6 +116,10 @@ class Db2Writer(StatementWriter):
     def say(self, notice: Notice) -> str:
         return self.statement(f"SELECT coalesce(max(etl_feed), 'OK') AS etl_feed FROM ({notice.query}) notice")
 
+    def seam(self, name: str) -> tuple[str, str]:
+        ending, start = f"SAVEPOINT {name} ON ROLLBACK RETAIN CURSORS", f"ROLLBACK TO SAVEPOINT {name}"
+        return self.statement(ending), "".join([*self.settings(), self.statement(start)])
+
     def refuse(self, notice: Notice) -> str:
         return self._stop(notice, "75001", "The file is refused, for the reason above.")
 

@@ -64,10 +64,7 @@ class Dialect(TypedFormat):
         return self.mapping.get(column.kind) or self.text_type(column)
 
     def decimal_type(self, column: Column) -> str:
-        precision, scale = decimal_digits(column) or (self.max_digits, DEFAULT_SCALE)
-        if precision > self.max_digits:  # keep the whole part, but not at the cost of every decimal place
-            scale = min(scale, max(self.max_digits - (precision - scale), DEFAULT_SCALE))
-        return f"decimal({min(precision, self.max_digits)},{scale})"
+        return widest_decimal(column, self.max_digits)
 
     def text_type(self, column: Column) -> str:
         """Room for `length` of the widest characters, except in a long key, where room is scarce."""
@@ -110,6 +107,13 @@ class Dialect(TypedFormat):
         if kind is Kind.TEXT and not width:
             return Escaped(form.encode(), null.encode(), escaping=self.escaping)
         return Plain(form.encode(), null.encode(), width)
+
+
+def widest_decimal(column: Column, max_digits: int) -> str:
+    precision, scale = decimal_digits(column) or (max_digits, DEFAULT_SCALE)
+    if precision > max_digits:  # keep the whole part, but not at the cost of every decimal place
+        scale = min(scale, max(max_digits - (precision - scale), DEFAULT_SCALE))
+    return f"decimal({min(precision, max_digits)},{scale})"
 
 
 def empty_key(column: Column, value: str) -> Iterator[Check]:

@@ -163,6 +163,9 @@ class OracleWriter(StatementWriter):
     def start_transaction(self) -> list[str]:
         return []  # the first change does
 
+    def seam(self, name: str) -> tuple[str, str]:
+        return self.statement(f"SAVEPOINT {name}"), _STOP_AT_ERRORS + self.statement(f"ROLLBACK TO SAVEPOINT {name}")
+
     def commit(self) -> str:
         return super().commit() + "EXIT\n"
 

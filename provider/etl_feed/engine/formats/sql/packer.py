@@ -70,8 +70,13 @@ class Packer:
         self._long_row = long_row
         self._spellers = [writer.dialect.literals(column) for column in shape.columns]
         self._nulls_met = [0] * len(shape.columns)
+        self._part_size = writer.output.part_size
+        self._max_statement = min(
+            writer.max_statement, self._part_size // 8 if self._part_size else writer.max_statement
+        )
 
     def statements(self, block: bytes) -> Iterator[bytes]:
+        """Each piece is whole statements, but that of a huge row in a script that is not cut into parts."""
         start = 0
         while start < len(block):
             end = block.find(b"\n", start + _SLICE_BYTES) + 1 or len(block)
@@ -80,7 +85,8 @@ class Packer:
                 yield from self._slice(block[start : end - 1])
             else:
                 yield from self._slice(block[start : last_row - 1]) if last_row > start else ()
-                yield from self._huge_row(memoryview(block)[last_row : end - 1])
+                pieces = self._huge_row(memoryview(block)[last_row : end - 1])
+                yield from [b"".join(pieces)] if self._part_size else pieces
             start = end
 
     def _huge_row(self, line: memoryview) -> Iterator[bytes]:
@@ -109,7 +115,7 @@ class Packer:
         lines = text.split(b"\n") if long_rows else []
 
         row_form, row_width = self._row_form(columns)
-        per_statement = max(1, min(self._max_rows, self._writer.max_statement // row_width))
+        per_statement = max(1, min(self._max_rows, self._max_statement // row_width))
         start = 0
         for row in long_rows:
             # Rows keep their order, since one may refer to an earlier one.
@@ -163,7 +169,7 @@ class Packer:
         for first in first_rows:
             rows = min(first_rows.step, first_rows.stop - first)
             before, after = self._writer.frame()
-            yield (before + shape.head).encode()
             form = (row_form + shape.between.encode()) * (rows - 1) + row_form
-            yield form % tuple(cells[first * across : (first + rows) * across])
-            yield (shape.tail.replace(ROW_COUNT, str(rows)) + after).encode()
+            values = form % tuple(cells[first * across : (first + rows) * across])
+            tail = shape.tail.replace(ROW_COUNT, str(rows)) + after
+            yield b"".join([(before + shape.head).encode(), values, tail.encode()])

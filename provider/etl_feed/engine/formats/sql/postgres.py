@@ -11,7 +11,7 @@ from functools import partial
 from importlib.resources import files
 from typing import ClassVar
 
-from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer
+from etl_feed.engine.formats.base import BlockSink, Output, Pointers, Writer, runs_of_rows
 from etl_feed.engine.formats.column_types import Binary, ColumnType, Exact, Floating, Moment, Native, Text
 from etl_feed.engine.formats.sql.position import Notice
 from etl_feed.engine.formats.sql.script import ScriptWriter, digest, in_utc, quoted
@@ -82,6 +82,7 @@ SET CONSTRAINTS ALL DEFERRED;
 CREATE TEMP TABLE etl_feed_unfinished (n int CONSTRAINT the_file_is_cut_short UNIQUE INITIALLY DEFERRED) ON COMMIT DROP;
 INSERT INTO etl_feed_unfinished VALUES (1), (1);
 """
+_END_OF_ROWS = "\\.\n"
 
 _NO_RIGHT = (
     "EXCEPTION WHEN insufficient_privilege THEN RAISE insufficient_privilege USING MESSAGE = SQLERRM, HINT = "
@@ -97,6 +98,7 @@ class PostgresWriter(ScriptWriter[Postgres]):
     def __init__(self, dialect: Postgres, output: Output) -> None:
         super().__init__(dialect, output)
         self._copying: Target | None = None  # whose COPY is open: all its batches make one upsert
+        self._open_copy = ""  # the statement whose rows are being written
         self._leaving: set[str] = set()  # the tables whose deleted keys have been copied
 
     def command(self) -> str:
@@ -153,13 +155,13 @@ class PostgresWriter(ScriptWriter[Postgres]):
         def write(block: bytes) -> None:
             if self._copying != target:
                 staging = _rows_of(target)
-                self.write(
-                    self._stage(staging, target, target.columns),
-                    f"SELECT pg_temp.etl_feed_landing({self._regclass(target)}, '{staging}') AS etl_feed \\gset\n",
-                    f"COPY :etl_feed ({self.names(target.columns)}) FROM stdin;\n",
-                )
+                landing = f"pg_temp.etl_feed_landing({self._regclass(target)}, '{staging}')"
+                if self.output.part_size and any(referrer.table == target.name for referrer in target.referrers):
+                    landing = f"'{staging}'"  # rows that point to each other must arrive in one statement
+                self.write(self._stage(staging, target, target.columns), f"SELECT {landing} AS etl_feed \\gset\n")
+                self._start_copy(f"COPY :etl_feed ({self.names(target.columns)}) FROM stdin;\n")
                 self._copying = target
-            self.output.write(block)
+            self._copy(block)
 
         return nullcontext(write)
 
@@ -181,8 +183,24 @@ class PostgresWriter(ScriptWriter[Postgres]):
             self._copying = None
             leaving = f"'{_keys_of(target)}'" if target.name in self._leaving else "NULL"
             arguments = f"{self._regclass(target)}, '{_rows_of(target)}', {leaving}, {_key_names(target)}"
-            super().write(f"\\.\nCALL pg_temp.etl_feed_upsert({arguments});\n")
+            self._end_copy(f"CALL pg_temp.etl_feed_upsert({arguments});\n")
         super().write(*text)
+
+    def seam(self, name: str) -> tuple[str, str]:
+        ending, start = super().seam(name)
+        return (_END_OF_ROWS if self._open_copy else "") + ending, _SETTINGS + start + self._open_copy
+
+    def _start_copy(self, statement: str) -> None:
+        self.write(statement)
+        self._open_copy = statement
+
+    def _copy(self, block: bytes) -> None:
+        for run in runs_of_rows(block, self.output):
+            self.put(run)
+
+    def _end_copy(self, then: str) -> None:
+        self.put((_END_OF_ROWS + then).encode())
+        self._open_copy = ""
 
     @contextmanager
     def _by_key(self, target: Target, action: str, also: str = "") -> Iterator[BlockSink]:
@@ -190,18 +208,18 @@ class PostgresWriter(ScriptWriter[Postgres]):
 
         def write(block: bytes) -> None:
             if target.name not in self._leaving:
-                self.write(self._stage(keys, target, target.key), f"COPY {keys} FROM stdin;\n")
+                self.write(self._stage(keys, target, target.key))
+                self._start_copy(f"COPY {keys} FROM stdin;\n")
                 self._leaving.add(target.name)
             if not copied_before:
-                self.output.write(block)
+                self._copy(block)
 
         yield write
         if target.name in self._leaving:
             same_key = f"pg_temp.etl_feed_same_key({self._regclass(target)}, {_key_names(target)}, true)"
-            self.write(
-                "" if copied_before else f"\\.\nANALYZE {keys};\n",
-                f"SELECT {literal(f'{action} {keys} s WHERE ')} || {same_key}{also} \\gexec\n",
-            )
+            if not copied_before:
+                self._end_copy(f"ANALYZE {keys};\n")
+            self.write(f"SELECT {literal(f'{action} {keys} s WHERE ')} || {same_key}{also} \\gexec\n")
 
     def _stage(self, staging: str, target: Target, columns: Sequence[Column]) -> str:
         """Shaped from the receiver's own columns, which may be enums or domains where ours are text."""

@@ -49,6 +49,7 @@ class ScriptWriter(Writer, Generic[FormatT]):
         self.targets: Sequence[Target] = ()
         self.books: Bookkeeper | None = None
         self.due: str | None = None
+        self._parts = 1
 
     @abstractmethod
     def command(self) -> str:
@@ -206,4 +207,20 @@ class ScriptWriter(Writer, Generic[FormatT]):
         return self.step_of(sql)
 
     def write(self, *text: str) -> None:
-        self.output.write("".join(text).encode())
+        self.put("".join(text).encode())
+
+    def put(self, whole: bytes) -> None:
+        """Write whole statements, before which the script may go on in its next part."""
+        if whole and not self.output.has_room(len(whole)):
+            self._parts += 1
+            ending, start = self.seam(f"etl_feed_{digest(self.title)}_part_{self._parts}")
+            self.output.write(ending.encode())
+            self.output.next_part()
+            self.output.write(
+                f"-- Part {self._parts}. Join all parts in order, and load them as one.\n{start}".encode()
+            )
+        self.output.write(whole)
+
+    def seam(self, name: str) -> tuple[str, str]:
+        """How a part ends and the next starts: with a savepoint, which that one finds only if it comes right after."""
+        return self.statement(f"SAVEPOINT {name}"), self.statement(f"RELEASE SAVEPOINT {name}")

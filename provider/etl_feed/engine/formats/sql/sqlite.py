@@ -84,6 +84,10 @@ class SqliteWriter(StatementWriter):
             yield self.statement(f"CREATE TEMP TABLE etl_feed_state (due int {refusal})")
             yield self.statement("INSERT INTO temp.etl_feed_state VALUES (1)")
 
+    def seam(self, name: str) -> tuple[str, str]:
+        ending, start = super().seam(name)
+        return ending, "".join([*self.settings(), start])
+
     def commit(self) -> str:
         return (self.statement("DROP TABLE temp.etl_feed_state") if self.due else "") + super().commit()
 

@@ -171,6 +171,10 @@ class StatementWriter(ScriptWriter[Dialect]):
             if len(set(picks)) < len(picks):
                 rows = (line.split(b"\t") for line in block.split(b"\n")[:-1])
                 block = b"".join(b"\t".join([row[pick] for pick in picks]) + b"\n" for row in rows)
+            if self.output.part_size:
+                for statement in packer.statements(block):
+                    self.put(statement)
+                return
             parts, size = [], 0
             for part in packer.statements(block):
                 parts.append(part)

@@ -53,6 +53,9 @@ class BatchWriter(StatementWriter):
         self.step += 1
         return guard, self.statement(f"{self.after_statement()}\nUPDATE #etl_feed SET step = {self.step}")
 
+    def seam(self, name: str) -> tuple[str, str]:
+        return "", ""  # the count of batches shows a missing part
+
     def say(self, notice: Notice) -> str:
         return self.batch(f"IF {notice.holds}\n{notice.query}")
 

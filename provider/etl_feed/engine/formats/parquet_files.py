@@ -1,0 +1,149 @@
+"""Writing Parquet files, each within the size of a part."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
+from io import BytesIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from etl_feed.engine.formats.arrow import arrow_type, read_columns
+from etl_feed.engine.formats.base import BlockSink, Format, Output
+from etl_feed.engine.formats.members import DataWriter
+from etl_feed.engine.model.columns import Column, Target
+from etl_feed.engine.model.manifest import Holds
+
+_GROUP_BYTES = 8 << 20  # in memory: about 50,000 rows of a dozen columns
+_MOST_BLOCKS_WAITING = 4
+_DICTIONARY_BYTES = 1 << 16  # past this, a column has too many different values to gain by one
+# In the footer, for each column of each row group, beside its name.
+_FOOTER_BYTES = 300
+
+
+class ParquetWriter(DataWriter):
+    def __init__(self, file_format: Format, output: Output) -> None:
+        super().__init__(output)
+        self._format = file_format
+
+    def rows(self, target: Target) -> AbstractContextManager[BlockSink]:
+        return self._sink(target, target.columns, "rows")
+
+    def deletes(self, target: Target) -> AbstractContextManager[BlockSink]:
+        return self._sink(target, target.key, "deleted")
+
+    @contextmanager
+    def _sink(self, target: Target, columns: Sequence[Column], holds: Holds) -> Iterator[BlockSink]:
+        """Arrow lets go of the interpreter's lock, so its work can have a core of its own."""
+        schema = pa.schema((column.name, arrow_type(self._format.receiver_type(column))) for column in columns)
+        waiting: deque[Future[None]] = deque()
+        with closing(_Files(self.output, schema, target.name, holds)) as files:
+            with ThreadPoolExecutor(1, thread_name_prefix="etl-feed-parquet") as worker:
+
+                def write(block: bytes) -> None:
+                    waiting.append(worker.submit(files.add, block))
+                    # A long value is not kept waiting, which would multiply the memory that it takes.
+                    while len(waiting) > (_MOST_BLOCKS_WAITING if len(block) < _GROUP_BYTES else 0):
+                        waiting.popleft().result()
+
+                yield write
+            for each in waiting:
+                each.result()
+            files.finish()
+
+
+class _Files:
+    """Those of one table's rows, or of its deleted keys."""
+
+    def __init__(self, output: Output, schema: pa.Schema, table: str, holds: Holds) -> None:
+        self._output, self._schema, self._table, self._holds = output, schema, table, holds
+        self._batches: list[pa.RecordBatch] = []
+        self._gathered = 0
+        self._encoded = BytesIO()
+        self._writer: pq.ParquetWriter | None = None
+        self._groups = 0  # of the open file
+        self._footer_of_group = sum(_FOOTER_BYTES + len(name.encode()) for name in schema.names)
+        self._empty_size = self._size_alone(schema.empty_table()) if output.part_size else 0
+
+    def add(self, block: bytes) -> None:
+        if block:
+            self._batches.append(pa.record_batch(read_columns(block, self._schema.types), schema=self._schema))
+            self._gathered += self._batches[-1].nbytes
+        if self._gathered >= _GROUP_BYTES:
+            self._write_gathered()
+
+    def finish(self) -> None:
+        self._write_gathered()
+        if not self._writer and self._holds == "rows":  # an empty table's file still tells its columns
+            self._next_file()
+        self._end_file()
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def _write_gathered(self) -> None:
+        batches, self._batches, self._gathered = self._batches, [], 0
+        if batches:
+            self._write(pa.Table.from_batches(batches))
+
+    def _write(self, rows: pa.Table) -> None:
+        """As one row group if the file has room for it, or else in halves."""
+        writer, most = self._writer or self._next_file(), self._output.part_size
+        if most and not self._has_room(rows):
+            if self._groups and (len(rows) == 1 or not self._output.has_room(self._footer() + most // 4)):
+                self._next_file()
+                self._write(rows)
+                return
+            if len(rows) > 1:
+                self._write(rows.slice(0, len(rows) // 2))
+                self._write(rows.slice(len(rows) // 2))
+                return
+        writer.write_table(rows, row_group_size=len(rows))
+        self._groups += 1
+        self._hand_over()
+
+    def _has_room(self, rows: pa.Table) -> bool:
+        """Only near a file's end must the rows be encoded to tell."""
+        at_most = 4 * rows.nbytes + self._footer_of_group
+        has_room = self._output.has_room
+        return has_room(self._footer() + at_most) or has_room(self._footer() + self._size_alone(rows))
+
+    def _footer(self) -> int:
+        """The most that it takes, with one more row group."""
+        return self._empty_size + (self._groups + 1) * self._footer_of_group
+
+    def _size_alone(self, rows: pa.Table) -> int:
+        counter = pa.MockOutputStream()
+        with self._open(counter) as writer:
+            writer.write_table(rows, row_group_size=max(len(rows), 1))
+        return int(counter.size())
+
+    def _open(self, sink: object) -> pq.ParquetWriter:
+        # The least and greatest of values that may be long would make the footer's size unknown.
+        short = [f.name for f in self._schema if pa.types.is_primitive(f.type) or pa.types.is_decimal(f.type)]
+        return pq.ParquetWriter(
+            sink,
+            self._schema,
+            compression="snappy",
+            write_statistics=short,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        )
+
+    def _next_file(self) -> pq.ParquetWriter:
+        self._end_file()
+        self._output.next_part(self._table, self._holds)
+        self._writer, self._groups = self._open(self._encoded), 0
+        return self._writer
+
+    def _end_file(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        """Arrow counts its own place in the file, so what it has written can be taken away."""
+        self._output.write(self._encoded.getvalue())
+        self._encoded.seek(0)
+        self._encoded.truncate()
