@@ -57,6 +57,13 @@ class Attempt(Protocol):
     def progress(self, file: StoredFile, sent: int) -> None: ...
 
 
+def note_file_sent(delivery: Delivery, attempt: Attempt, number: int) -> None:
+    """So that a retry can go on after it, also where the login may not look."""
+    if delivery.files_sent < number <= len(delivery.file.rest) and delivery.stage == "announced":
+        delivery.files_sent = number
+        attempt.advance(delivery, "announced")
+
+
 @dataclass
 class Destination(ABC):
     """Making one opens nothing. Every failure is an `EtlFeedError`."""

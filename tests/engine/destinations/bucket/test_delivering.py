@@ -11,6 +11,7 @@ from etl_feed.engine.destinations.bucket.azure import AzureUpload
 from etl_feed.engine.destinations.bucket.s3 import S3Upload
 from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.model.errors import Cancelled, EtlFeedError
+from etl_feed.engine.run.attempt import RunAttempt
 from sandbox.processes import PATIENCE
 from sandbox.proxy import Proxy
 
@@ -179,6 +180,29 @@ def test_resend_sends_what_is_missing(rig, inbox, login):
         inbox.server.remove(inbox.bucket, f"in/{name}")
     rig.pipeline().resend(1)
     assert inbox.files() == whole
+
+
+@logins
+def test_a_retry_sends_only_the_parts_that_are_missing(rig, inbox, at_finish, monkeypatch, login):
+    inbox.log_in(login)
+    rig.source.execute("INSERT INTO note SELECT n, md5(n::text) FROM generate_series(3, 2500) n")
+    rig.configure(max_file_size="25 kB")
+    uploaded = []
+    monkeypatch.setattr(RunAttempt, "progress", lambda attempt, file, sent: uploaded.append(file.name))
+
+    def die(finish):
+        raise EtlFeedError("The worker died.")
+
+    at_finish(die, 3)
+    rig.fail()
+    assert sorted(inbox.files()) == ["1.0001.sql", "1.0002.sql"]
+    uploaded.clear()
+    if login == "owner":  # which can see that it has gone
+        inbox.server.remove(inbox.bucket, "in/1.0002.sql")
+    rig.run()
+    assert uploaded[0] == ("1.0002.sql" if login == "owner" else "1.0003.sql")
+    inbox.collect()
+    rig.assert_equal("note")
 
 
 def test_prune_leaves_the_bucket_alone(rig, inbox):

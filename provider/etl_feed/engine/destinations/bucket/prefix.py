@@ -31,6 +31,15 @@ class Prefix:
                 return None
             raise
 
+    def lacks(self, name: str) -> bool:
+        """False also if the login may not read."""
+        try:
+            return self.requests.call(lambda: self.requests.bucket.look(self.requests.url.key(name))) is None
+        except Refusal as refusal:
+            if refusal.trouble in (Trouble.NOT_FOUND, Trouble.DENIED):
+                return refusal.trouble == Trouble.NOT_FOUND
+            raise
+
     @contextmanager
     def upload(self, name: str, size: int, sha256: str, memory: Memory | None = None) -> Iterator[Upload]:
         """Finish it inside the block. It is cancelled if the block fails."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from etl_feed.engine.destinations.base import Attempt, DeadEnd
+from etl_feed.engine.destinations.base import Attempt, DeadEnd, note_file_sent
 from etl_feed.engine.destinations.bucket.prefix import Prefix
 from etl_feed.engine.destinations.bucket.requests import Refusal
 from etl_feed.engine.destinations.bucket.uploading import add_blocks, blocks_of
@@ -45,14 +45,23 @@ class Publisher:
         if delivery.stage in ("queued", "announced"):
             if self.feed.manifest and delivery.stage == "queued":
                 self._is_there(delivery.manifest_name, manifest)  # no file goes whose manifest could not follow
-            announce = partial(attempt.advance, delivery, "announced")
-            for file in delivery.files:
-                ours = StoredObject(file.size, file.sha256)
-                self._create(file.name, ours, blocks_of(file), announce, partial(attempt.progress, file))
+            self._publish_files()
             attempt.advance(delivery, "file_sent")
         if self.feed.manifest and delivery.stage == "file_sent":
             self._create(delivery.manifest_name, manifest, [content], attempt.check_claim, lambda sent: None)
         attempt.advance(delivery, "manifest_sent")
+
+    def _publish_files(self) -> None:
+        delivery, attempt, files = self.delivery, self.attempt, self.delivery.files
+        announce = partial(attempt.advance, delivery, "announced")
+        for file in files[1:] if delivery.stage == "queued" else ():  # no part goes unless all could follow
+            self._is_there(file.name, StoredObject(file.size, file.sha256))
+        for number, file in enumerate(files, 1):
+            if number <= delivery.files_sent and not self.prefix.lacks(file.name):
+                continue
+            ours = StoredObject(file.size, file.sha256)
+            self._create(file.name, ours, blocks_of(file), announce, partial(attempt.progress, file))
+            note_file_sent(delivery, attempt, number)
 
     def _create(
         self,

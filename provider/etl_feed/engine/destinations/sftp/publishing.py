@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from etl_feed.engine.destinations.base import Attempt, BytesGone, DeadEnd
+from etl_feed.engine.destinations.base import Attempt, BytesGone, DeadEnd, note_file_sent
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.connections import Presence, RemoteFolder
 from etl_feed.engine.model.delivery import Delivery, Stage
@@ -65,9 +65,7 @@ class Publisher:
             if number <= delivery.files_sent and self.folder.presence(file.name)[0] != Presence.ABSENT:
                 continue
             self._publish_file(file, in_doubt=in_doubt, is_first_try=is_first_try)
-            if delivery.files_sent < number < len(files) and delivery.stage == "announced":
-                delivery.files_sent = number
-                self._advance("announced")
+            note_file_sent(delivery, self.attempt, number)
 
     def _publish_file(self, file: StoredFile, *, in_doubt: bool, is_first_try: bool) -> None:
         delivery = self.delivery
