@@ -6,6 +6,7 @@ from etl_feed.engine.commands.download import download
 from etl_feed.engine.commands.verify import verify
 from etl_feed.engine.destinations.sftp.folder import SftpFolder
 from etl_feed.engine.ledger import open_ledger
+from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.model.connections import Presence
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from tests.support import STEPS
@@ -73,6 +74,17 @@ def test_parts_that_cannot_be_finished_are_covered_by_the_next_delivery(rig, upl
     verdict = verify(rig.inbox)
     assert not verdict.faults
     assert [load.file for load in verdict.chains[0].load] == names(rig)
+
+
+def test_a_retry_that_must_export_again_takes_new_names(rig, uploads):
+    rig.configure(to_file="{timestamp}.sql")
+    holder = Holder(dag_id="expenses", dag_run_id="daily")
+    assert not rig.pipeline(holder).run(last_attempt=False).ok
+    left_behind = rig.on_server()
+    rig.local_files()[2].unlink()
+    assert rig.run(holder) == {"expense": 2500}
+    assert min(names(rig)) > max(left_behind)
+    rig.assert_equal("expense")
 
 
 def test_no_part_shows_while_the_name_of_another_is_taken(rig):

@@ -122,6 +122,8 @@ def give_up(ledger: Database, run: Run, delivery: Delivery) -> None:
     store_shapes(ledger, run.stream_id, run.export.shapes, replace=False)
     _apply_journal(ledger, run, delivery, is_sure=False)
     update_run(ledger, run.id, export=None, parcel=None, scan_passed=None)
+    if run.holds_claim:  # it goes on to make new files, which are named by this time and must not take the old names
+        update_run(ledger, run.id, claimed_at=now(ledger))
 
 
 def _apply_journal(ledger: Database, run: Run, delivery: Delivery | None, *, is_sure: bool) -> None:
