@@ -142,7 +142,9 @@ def test_db2_appends_what_one_statement_cannot_hold(source):
 
 @pytest.mark.parametrize("name", [*DIALECTS, "csv"])
 def test_a_huge_value_is_written_in_little_memory(name):
-    writer = format_of(name).writer(SimpleNamespace(write=lambda *data: None))
+    writer = format_of(name).writer(
+        SimpleNamespace(part_size=None, has_room=lambda size: True, write=lambda *data: None)
+    )
     block = (
         b'1,"' + '""é\n'.encode() * 4_000_000 + b'"\n'
         if name == "csv"
