@@ -135,7 +135,8 @@ class Receiver:
         is_backfill = "backfill" in script.partition("\n")[0]
         self._record.count("files loaded", *(["files loaded from backfills"] if is_backfill else []))
         self._receipts[name] = set(_RECEIPT.findall(script))
-        if doubled := self._receipts[name] & self._confirmed:
+        is_replaced = '\nDELETE FROM "receipt";' in script
+        if not is_replaced and (doubled := self._receipts[name] & self._confirmed):
             self._complain(
                 "doubled", f"{name} has {len(doubled)} append_only row(s) of a delivery that was in no doubt"
             )
