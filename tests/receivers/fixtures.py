@@ -11,7 +11,6 @@ from tests.receivers.servers import MySqlReceiver, PostgresReceiver, SqliteRecei
 from tests.receivers.stand_in import Db2StandIn, OracleStandIn
 from tests.receivers.tenant import Tenant
 from tests.receivers.transact_sql import SqlServerStandIn, SybaseStandIn
-from tests.receivers.warehouse import DuckDbReceiver
 
 COMMERCIAL = ("mssql", "oracle", "db2", "sybase")
 _HEAVY = ("mysql", "mariadb", *COMMERCIAL)
@@ -52,6 +51,12 @@ def h2():
         yield server
 
 
+def _duckdb(folder, file_format):
+    from tests.receivers.warehouse import DuckDbReceiver  # slow to load, and few tests need it
+
+    return DuckDbReceiver(folder, file_format)
+
+
 @pytest.fixture(params=_params(_ALL))
 def receiver(request):
     fixture = request.getfixturevalue
@@ -61,7 +66,7 @@ def receiver(request):
         "mariadb": lambda: MySqlReceiver(fixture("mariadb")),
         "sqlite": lambda: SqliteReceiver(fixture("tmp_path")),
         "csv": lambda: CsvReceiver(fixture("rig").source),
-        **dict.fromkeys(DATA_FORMATS, lambda: DuckDbReceiver(fixture("tmp_path"), request.param)),
+        **dict.fromkeys(DATA_FORMATS, lambda: _duckdb(fixture("tmp_path"), request.param)),
         "mssql": lambda: SqlServerStandIn(fixture("h2")),
         "sybase": lambda: SybaseStandIn(fixture("h2")),
         "oracle": lambda: OracleStandIn(fixture("h2")),
