@@ -40,7 +40,9 @@ class _TransactSql(StandIn):
                 r"IF (.*?)(?:[ \n](DROP TABLE #.*|BEGIN (?:IF .* )?ROLLBACK .* END|RETURN|(?<=\n)SELECT .*))?",
                 statement,
             ):
-                action = test[2] or next(statements)
+                action = test[2] or next(statements, None)
+                if action is None:
+                    raise LoadError(f"an IF has no statement: {statement[:200]}")
                 if not self._holds(test[1]):
                     continue
                 if action == "BEGIN IF @@trancount > 0 ROLLBACK TRANSACTION RETURN END":

@@ -239,7 +239,7 @@ def test_rows_that_a_cascade_took_return_with_their_parent(tenant):
     assert [tenant.assert_equal(table) for table in tables[1:]] == [2, 2]
 
 
-@only("postgres", "mysql", "mariadb")
+@only("postgres", "mysql")  # our MariaDB runs without logins
 def test_a_login_that_may_only_write_rows(tenant):
     tenant.create("item", "id int PRIMARY KEY, v int", [(1, 1), (2, 2)])
     tenant.make("CREATE TABLE item (id int PRIMARY KEY, v int)")
