@@ -64,3 +64,14 @@ def test_a_key_of_minus_zero_is_deleted_as_it_was_sent(rig):
     rig.run()
     with zipfile.ZipFile(rig.delivered()[0]) as first, zipfile.ZipFile(rig.delivered()[1]) as second:
         assert first.read("level.csv") == second.read("level.deleted.csv") == b"height\r\n0\r\n"
+
+
+def test_a_value_longer_than_the_slices_that_it_is_worked_in(rig):
+    rig.source.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, repeat(E'a"\\nb', 2000001)), (2, 'c')
+    """)
+    rig.configure("t", format="csv")
+    assert rig.run() == {"t": 2}
+    with zipfile.ZipFile(rig.delivered()[0]) as archive:
+        is_right = archive.read("t.csv") == b'id,v\r\n1,"' + b'a""\nb' * 2000001 + b'"\r\n2,c\r\n'
+    assert is_right

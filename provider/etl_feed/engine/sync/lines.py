@@ -10,14 +10,12 @@ from xxhash import xxh3_64_intdigest
 from etl_feed.engine.sync.frames import Array, Texts, pick, texts
 
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
+_SLICE_BYTES = 4_000_000  # a huge value has more line breaks and quotes than we want to list at once
 
 
 def split_lines(block: bytes, cells: int, *, is_csv: bool = False, has_row: bool = True) -> Sequence[Texts]:
     """The leading cells, which in CSV must be quoted, and then the rest of each line if it has a row."""
-    content = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(content == _NEWLINE) + 1
-    if is_csv:  # a line break between quotes is part of a value
-        ends = ends[np.searchsorted(np.flatnonzero(content == _QUOTE), ends) & 1 == 0]
+    ends = _line_ends(block, is_csv=is_csv)
     margin, closing = (1, b'"') if is_csv else (0, b"\t")
     starts, found = np.concatenate([[0], ends[:-1]]), []
     for number in range(1, cells + 1):
@@ -29,6 +27,19 @@ def split_lines(block: bytes, cells: int, *, is_csv: bool = False, has_row: bool
         found.append(_between(block, starts, stops))
         starts = stops + margin + 1
     return [*found, _between(block, starts, ends)] if has_row else found
+
+
+def _line_ends(block: bytes, *, is_csv: bool) -> Array:
+    found, quotes_before = [np.zeros(0, np.int64)], 0
+    for start in range(0, len(block), _SLICE_BYTES):
+        content = np.frombuffer(block, np.uint8)[start : start + _SLICE_BYTES]
+        ends = np.flatnonzero(content == _NEWLINE) + 1
+        if is_csv:  # a line break between quotes is part of a value
+            quotes = np.flatnonzero(content == _QUOTE)
+            ends = ends[(quotes_before + np.searchsorted(quotes, ends)) & 1 == 0]
+            quotes_before += len(quotes)
+        found.append(ends + start)
+    return np.concatenate(found)
 
 
 def _between(block: bytes, starts: Array, stops: Array) -> Texts:
