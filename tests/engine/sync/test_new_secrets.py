@@ -34,7 +34,7 @@ def delivered_bytes(rig):
     ],
 )
 def test_a_new_secret_stops_the_feed_until_it_is_kept_out(rig, column, definition):
-    rig.source.execute(f"ALTER TABLE person ADD \"{column}\" {definition}, ADD sort_key text DEFAULT 'first'")
+    rig.source.execute(f"ALTER TABLE person ADD \"{column}\" {definition}, ADD sort_key text DEFAULT 'zebra'")
     message = rig.fail().message
     assert message.startswith(f"Table person has a new column {column}, which looks secret")
     assert "hunter2" not in message
@@ -73,8 +73,8 @@ def test_a_view_is_sampled_too(rig):
 
 @pytest.mark.parametrize("on_schema_change", ["add", "fail", "ignore"])
 @pytest.mark.parametrize("newcomer", ["tenant", "target"])
-def test_a_tenant_or_a_target_that_is_added_later_gets_no_new_secret(rig, newcomer, on_schema_change):
-    rig.source.execute("ALTER TABLE person ADD otp_secret text DEFAULT 'hunter2', ADD sort_key text DEFAULT 'first'")
+def test_a_tenant_or_a_target_that_is_added_later_meets_new_columns_as_the_others_do(rig, newcomer, on_schema_change):
+    rig.source.execute("ALTER TABLE person ADD otp_secret text DEFAULT 'hunter2', ADD sort_key text DEFAULT 'zebra'")
     rig.empty_inbox()
     table, tenant = {"name": "person"}, "acme"
     if newcomer == "tenant":
@@ -83,9 +83,10 @@ def test_a_tenant_or_a_target_that_is_added_later_gets_no_new_secret(rig, newcom
     else:
         table["target"] = "people"
     rig.configure(table, on_schema_change=on_schema_change)
-    assert "otp_secret, which looks secret" in rig.fail(tenant=tenant).message
-    assert "otp_secret, which looks secret" in str(*check(rig.access(tenant)).problems)
-    rig.configure({**table, "exclude": "otp_secret"})
+    if on_schema_change != "ignore":
+        assert "has a new column otp_secret" in rig.fail(tenant=tenant).message
+        assert "has a new column otp_secret" in str(*check(rig.access(tenant)).problems)
+        rig.configure({**table, "exclude": ["otp_secret", *["sort_key"] * (on_schema_change == "fail")]})
     rig.run(tenant=tenant)
-    assert b"first" in delivered_bytes(rig)
+    assert (b"zebra" in delivered_bytes(rig)) == (on_schema_change == "add")
     assert b"hunter2" not in delivered_bytes(rig)

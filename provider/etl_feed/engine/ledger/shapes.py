@@ -24,7 +24,7 @@ def shapes(ledger: Database, stream_id: int | None) -> dict[str, Shape]:
 
 
 def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
-    """By target, for the tables that this tenant gets first: the columns that no tenant of the feed would find new.
+    """By target, for the tables that this tenant gets first: the columns that any tenant of the feed knows.
 
     `tables` has each target's name at the source, since a table may have gone under another target. One that never
     went has no entry.
@@ -33,7 +33,7 @@ def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str
     first = {target: list(name) for target, name in tables.items() if target not in own}
     found: dict[str, set[str]] = {}
     for target, known in ledger.rows(_KNOWN_ELSEWHERE, {"stream": stream_id, "first": as_json(first)}) if first else ():
-        found[target] = found.get(target, set(known)) & set(known)
+        found.setdefault(target, set()).update(known)
     return found
 
 

@@ -32,7 +32,8 @@ def follow_drift(
     those that the feed's tenants know, if this one gets the table first and others have had it.
     """
     key = [column.name for column in wanted.key]
-    shape = shape or Shape(key=key, known=list(source_columns), sent=[], types={})
+    # A column that is new to the others is new to a newcomer too.
+    shape = shape or Shape(key=key, known=sorted(source_columns if ruled_on is None else ruled_on), sent=[], types={})
     new = [c.name for c in wanted.columns if c.name not in {*shape.known, *shape.sent, *asked_for}]
     accounted_for = {*source_columns, *asked_for, *ruled_out}
     dropped = [name for name in shape.sent if name in shape.known and name not in accounted_for]
@@ -45,8 +46,6 @@ def follow_drift(
     ]
     left_out = new if feed.on_schema_change_of(table) != "add" else []
     unseen = [name for name in new if name not in left_out]
-    if ruled_on is not None:  # a column that has stopped the others must not go to a newcomer
-        unseen += [column.name for column in wanted.columns if column.name not in {*ruled_on, *asked_for, *new}]
     problems += [_secret(table, *found) for found in find_secrets(unseen).items()]
 
     old_types = shape.types.get(file_format.name, {})
