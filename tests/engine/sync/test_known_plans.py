@@ -57,3 +57,13 @@ def test_a_change_of_the_catalog_between_two_tenants_is_seen(rig, serve):
     rig.source.execute("ALTER TABLE item ADD salary int")
     assert "salary" in serve("t2")
     assert rig.statuses()[-1] == "ERROR"
+
+
+def test_a_target_schema_that_is_too_long_for_one_tenant_is_refused_after_another_has_run(rig):
+    rig.source.execute("CREATE TABLE item (id int PRIMARY KEY, tenant_id int)")
+    tenants = [{"id": "a", "value": 1}, {"id": "b", "value": 2}, {"id": "c" * 40, "value": 3}]
+    rig.configure("item", tenant_column="tenant_id", tenants=tenants, local_only=True)
+    feed = Feed.model_validate(rig.settings | {"target_schema": "x" * 30 + "_{tenant}"})
+    outcomes = [Pipeline(feed.for_tenant(each["id"]), AirflowConnections()).run() for each in tenants]
+    assert [outcome.ok for outcome in outcomes] == [True, True, False]
+    assert "target_schema" in outcomes[-1].message

@@ -36,6 +36,7 @@ class KnownPlans:
             ruled,
             named and self._feed.tenant,
             self._settings,
+            len(self._feed.receiver_schema or ""),  # the tenant's id can make it too long
         )
 
     @staticmethod
