@@ -198,7 +198,16 @@ def test_a_table_without_a_key_is_not_emptied_under_another_tenant(tenant):
     tenant.sync()
     tenant.make("INSERT INTO etl_feed_position (feed, tenant) VALUES ('expenses', 'globex')")
     tenant.source.execute("UPDATE event SET v = 5")
-    assert_refused(tenant, tenant.export(), "This file would empty event")
+    refusal = assert_refused(tenant, tenant.export(), "This file would empty event")
+    if tenant.receiver.dialect == "sqlite":  # which has no schemas
+        assert "a database for each tenant" in refusal
+        return
+    assert "a target_schema for each tenant, and then for everything again" in refusal
+    tenant.rig.configure(target_schema="{tenant}")
+    tenant.rig.pipeline().rewind(None)
+    assert "differs" not in tenant.receiver.load(tenant.export())
+    tenant.make("CREATE TABLE seen AS TABLE acme.event")
+    assert tenant.held("seen") == [("5",)]
 
 
 # The flows. Which file may follow which is the same in every dialect, so one real database shows it.

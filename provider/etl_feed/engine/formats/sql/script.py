@@ -38,6 +38,7 @@ class ScriptWriter(Writer, Generic[FormatT]):
     quotes: ClassVar[tuple[str, str]] = ('"', '"')
     ddl_commits: ClassVar[bool] = True  # if so, it comes before the transaction
     count_rows: ClassVar[str] = "count(*)"
+    keeping_apart: ClassVar[str] = "Ask the sender for a target_schema for each tenant, and then for everything again."
     # Where a client cannot leave a script early: the condition that is false once the script is to be skipped.
     due_flag: ClassVar[str | None] = None
 

@@ -68,6 +68,7 @@ class SqliteWriter(StatementWriter):
 
     ddl_commits = False
     due_flag = "(SELECT due FROM temp.etl_feed_state)"
+    keeping_apart = "Use a database for each tenant, and ask the sender for everything again."
     same_bytes = "{} COLLATE BINARY = {}"
 
     def command(self) -> str:
