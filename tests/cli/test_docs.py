@@ -138,6 +138,23 @@ def test_the_tenants_loader_takes_no_script_that_cannot_check_its_turn(rig):
     assert rig.receiver.query("SELECT to_regclass('item')") == [(None,)]
 
 
+def test_the_tenants_loader_does_not_pass_over_a_waiting_script_that_has_no_position(rig):
+    for is_tracked in (False, True):
+        rig.configure(zip=True, track_position=is_tracked)
+        rig.run()
+    (load, options), waiting = at_the_tenant(rig), rig.on_server()
+    assert run(["sh", "-c", load], check=False, **options).returncode
+    assert rig.on_server() == waiting
+
+
+def test_the_tenants_loader_neither_runs_nor_removes_a_script_for_another_database(rig):
+    rig.configure(zip=True)
+    rig.run(db_type="sqlite")
+    (load, options), waiting = at_the_tenant(rig), rig.on_server()
+    assert run(["sh", "-c", load], check=False, **options).returncode
+    assert (rig.on_server(), rig.receiver.query("SELECT to_regclass('item')")) == (waiting, [(None,)])
+
+
 def test_the_loader_of_the_first_release_still_loads(rig, inbox):
     check, load = blocks(run(["git", "show", "f96b11d:docs/for-tenants.md"], cwd=DOCS).stdout, "sh")
     (inbox / "check.sh").write_text(check)
