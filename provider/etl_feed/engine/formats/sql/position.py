@@ -104,7 +104,8 @@ class Bookkeeper:
 
     def would_empty_another(self, target: Target) -> Notice:
         text = self._sql.sentence(
-            f"This file would empty {target.name}, which may hold the rows of another tenant too. {self._sql.keeping_apart}"
+            f"This file would empty {target.name}, which may hold the rows of another tenant too. "
+            f"{self._sql.keeping_apart}"
         )
         return Notice(text, self._table, f"{self._this_feed} AND NOT ({self._this_tenant})")
 
