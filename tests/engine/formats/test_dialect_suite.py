@@ -139,7 +139,7 @@ def test_foreign_keys_hold_also_within_a_table(tenant, required):
     tenant.create("person", f"id int PRIMARY KEY, boss int {required} REFERENCES person, team int", deletes="mirror")
     tenant.create("team", "id int PRIMARY KEY", deletes="mirror")
     tenant.source.execute("ALTER TABLE person ADD FOREIGN KEY (team) REFERENCES team")
-    tenant.rig.configure(create_tables=False)
+    tenant.rig.configure(create_tables=False, max_deletes="100%")
     person, team, key, boss = map(tenant.receiver.quote, ["person", "team", "id", "boss"])
     tenant.receiver.execute(f"CREATE TABLE {team} ({key} int PRIMARY KEY)")
     tenant.receiver.execute(

@@ -118,7 +118,7 @@ def test_a_wrong_declared_type_is_a_problem(source, expected):
         ("sqlite", "a\r\nb", "because of"),
         ("sqlite", "SQLite_master", "because of 'SQLite_'"),
         ("postgres", "é" * 32, "longer than the 63 bytes"),
-        ("postgres", "etl_feed_keys", "because of"),
+        ("postgres", "etl_feed_keys_1", "because of"),
         ("csv", "../expense", "because of '/'"),
         ("csv", "NUL", "because of 'NUL'"),
         ("csv", "expense.deleted", "because of '.deleted'"),

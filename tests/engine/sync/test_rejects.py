@@ -285,8 +285,7 @@ def test_a_reject_without_a_key_is_found_again_when_respelled_or_moved(rig, chan
 
 
 @pytest.mark.parametrize("settings", [{"target_types": {"person_id": "smallint"}}, {"on_orphan": "reject"}])
-def test_identical_rejects_hide_no_other(rig, monkeypatch, settings):
-    limit_rejects(monkeypatch, 2)
+def test_identical_rejects_count_as_one_and_hide_no_other(rig, settings):
     rig.source.execute("CREATE TABLE call AS SELECT unnest('{70000, 70000, 70000, 80000, 1}'::int[]) AS person_id")
     rig.configure({**EVENT, "name": "call", "append_only": True, **settings}, PERSON, max_rejects=2)
     rig.run()
