@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from etl_feed.engine.model.errors import PermanentError
@@ -41,6 +44,18 @@ def test_causes_go_to_the_operators_and_not_to_the_tenant(rig, sink):
     assert "connection" not in to_tenant
     assert "acme: FAILED at preflight: Table expnese is not in the source (connection source)" in to_operators
     assert "Table expnese is not" in rig.local_files("log")[0].read_text()
+
+
+def test_an_alert_gives_a_shared_cause_once_and_names_every_tenant(rig, sink):
+    rig.configure("expnese")
+    acme = rig.fail()
+    failed = [acme, replace(acme, tenant="globex", message="Its own cause."), replace(acme, tenant="initech")]
+    settings = {"feed": "expenses", "alert_email": ["ops@operator.example"], "smtp_conn_id": None}
+    feeds = [SimpleNamespace(tenant=outcome.tenant, **settings) for outcome in failed]
+    send_alert(feeds, failed, rig.access().connections, "a test")
+    [alert] = map(text, sink.messages_to("ops@operator.example"))
+    assert alert.count("Table expnese is not") == 1
+    assert {"FAILED as acme did: initech", "globex: FAILED at preflight: Its own cause."} <= {*alert.splitlines()}
 
 
 def test_a_log_that_cannot_be_mailed_causes_no_second_delivery(rig, sink):

@@ -124,10 +124,21 @@ def send_alert(feeds: Sequence[Alerted], outcomes: Sequence[Outcome], connection
             connections.mailer(conn_id).send(
                 addresses,
                 f"{feeds[0].feed}: {len(failed)} of {len(outcomes)} tenant(s) failed: {names}",
-                "\n\n".join([*map(str, failed), footer]),
+                "\n\n".join([*_each_cause_once(failed), footer]),
             )
         except EtlFeedError as error:
             runlog.logger.error("The alert could not be mailed: %s", error)
+
+
+def _each_cause_once(failed: Sequence[Outcome]) -> list[str]:
+    """One migration can stop thousands of tenants, among which another cause would be lost."""
+    by_cause: dict[tuple[str, str], list[Outcome]] = {}
+    for outcome in failed:
+        by_cause.setdefault((outcome.step, outcome.message), []).append(outcome)
+    return [
+        f"{first}\nFAILED as {first.tenant} did: {', '.join(each.tenant for each in others)}" if others else str(first)
+        for first, *others in by_cause.values()
+    ]
 
 
 def send_feed_alert(feed: Feed, problem: str, connections: Connections, origin: str) -> None:
