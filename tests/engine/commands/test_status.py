@@ -194,8 +194,10 @@ def test_the_figures_of_a_real_run(rig):
         [before] = assess(ledger, expected)
         rig.run(), rig.run()
         [after] = assess(ledger, expected)
+        paused = condition(ledger, paused=True)
 
     assert (before.state, before.run, before.last_sequence) == ("LATE", None, 0)
     assert (after.state, after.last_sequence, after.open_rejects) == ("OK", 2, 1)
     assert after.watermark == rig.watermark()
+    assert (paused.state, paused.watermark, paused.open_rejects) == ("PAUSED", after.watermark, 1)
     assert [run.rows for run in after.recent] == [0, 1]

@@ -120,7 +120,7 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
     if state == "OK" and stream.resending:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
     if expected.is_list or ((expected.left or expected.paused) and state != "RUNNING"):
-        return _not_due(expected, stream)
+        return _not_due(expected, stream, moment)
     is_well = state in ("OK", "RUNNING", "NEW")
     repair = None if is_well else _repair(expected, state, run, recent)
     return Health(
@@ -141,7 +141,7 @@ def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Heal
     )
 
 
-def _not_due(expected: Expected, stream: StreamSummary) -> Health:
+def _not_due(expected: Expected, stream: StreamSummary, moment: datetime) -> Health:
     """Of a tenant that is owed no file, or of a list of tenants that is not known."""
     state: State = "ERROR" if expected.problem else "LEFT" if expected.left else "NEW" if expected.is_list else "PAUSED"
     messages = {
@@ -158,7 +158,10 @@ def _not_due(expected: Expected, stream: StreamSummary) -> Health:
         mend=shlex.join(["airflow", "etl-feed", "check", expected.feed_file]) if expected.problem else None,
         run=next(iter(stream.recent), None),
         last_good_at=stream.last_good_at,
+        watermark=stream.watermark,
+        watermark_age=moment - stream.watermark if stream.watermark else None,
         last_sequence=stream.last_sequence,
+        open_rejects=0 if expected.left else stream.open_rejects,  # no run will ever close a leaver's
         recent=stream.recent,
     )
 
