@@ -9,6 +9,7 @@ from airflow.serialization.serialized_objects import DagSerialization
 from etl_feed.page.discovery import read_dag
 from etl_feed.page.listed import with_listed_tenants
 from etl_feed.page.overview import survey
+from etl_feed.page.rendering import render
 from sandbox.processes import wait_until
 from sandbox.proxy import Proxy
 from tests.operators.mapping import QUERY, Customers
@@ -142,6 +143,10 @@ def test_a_failed_query_fails_the_run_and_removes_nobody(customers, smtp, mishap
     [alert] = smtp.messages_to(ALERTS)[mails:]
     assert says in alert.get_content()
     assert on_the_page(run) == {"(all tenants)": "ERROR", "acme": "OK", "globex": "OK", "initech": "OK"}
+    found = survey(with_listed_tenants(read_dag(DagSerialization.to_dict(run.dag)["dag"])))
+    around = {"filters": {"feed": "", "search": "", "state": ""}, "feeds": [], "broken": [], "page": 1, "more": False}
+    html = render("overview", overview=found, shown=found.conditions, rights=None, home="", **around)
+    assert html.count('trigger <a href="../dags/expenses"') == 1
 
 
 def test_rows_that_would_mix_two_customers_up_are_refused(customers):
