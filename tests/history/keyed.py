@@ -18,6 +18,25 @@ class KeyedVerdict:
         self._source, self._before, self._after = _by_key(file.snapshot.rows), _by_key(before), _by_key(after)
         self._sent = {table: set(file.sent(table)) for table in self._source}
         self._deletes = file.kind != "dated" and self._plan.mirrors
+        self._doubt_what_a_cascade_may_have_taken()
+
+    def _doubt_what_a_cascade_may_have_taken(self):
+        """The sender cannot know whether a parent that returns took its descendants with it when it left."""
+        lost = {
+            (table, key)
+            for table, keys in self._sent.items()
+            for key in keys & set(self._file.sent_earlier[table])
+            if self._plan.mirrors and (key not in self._before[table] or key in self._model.memory[table].doubted)
+        }
+        while children := {
+            (table, key)
+            for table, links in REFERENCES.items()
+            for key, row in self._source[table].items()
+            if (table, key) not in lost and any((parent, row.get(column)) in lost for column, parent in links.items())
+        }:
+            lost |= children
+            for table, key in children:
+                self._model.memory[table].doubted.add(key)
 
     def faults(self):
         for table, rows in self._source.items():

@@ -100,6 +100,7 @@ def test_a_lost_dated_run_that_filled_a_gap_after_start_date_goes_again(rig):
     rig.configure({"name": "person", "cursor": "at"}, start_date="2010-01-01")
     rig.pipeline().rewind(datetime(2020, 1, 1, tzinfo=UTC), take_over=True)
     rig.run()
+    rig.collect()
     loaded_until = rig.watermark()
     send_year(rig, 2012)
     rig.empty_inbox()
