@@ -65,7 +65,8 @@ def test_ctrl_c_on_a_terminal_stops_every_job(rig, gate, start):
     out, _ = process.communicate()
     os.close(screen), os.close(terminal)
 
-    assert (process.returncode, out.count("The run was told to stop")) == (1, 2)
+    assert (process.returncode, out.count("The run was told to stop")) == (1, 1)
+    assert "globex" in out
     assert rig.ledger.query("SELECT status FROM etl_feed.run") == [("ERROR",), ("ERROR",)]
 
 

@@ -108,6 +108,7 @@ def test_a_table_that_was_out_of_the_feed_at_the_move_brings_no_foreign_key_back
     rig.configure({"name": "person", "shared": True}, "other")
     rig.run()
     move(rig)
+    rig.pipeline().rewind(None)  # the database behind the new place is empty
     rig.configure("other")
     rig.run()
     rig.configure("person", "other")

@@ -40,7 +40,7 @@ def test_a_new_secret_stops_the_feed_until_it_is_kept_out(rig, column, definitio
     assert "hunter2" not in message
     rig.configure({"name": "person", "exclude": column})
     rig.run()
-    assert rig.received("SELECT sort_key FROM person") == ["first"]
+    assert rig.received("SELECT sort_key FROM person") == ["zebra"]
     assert not re.search(b"hunter2|" + b"hunter2".hex().encode(), delivered_bytes(rig))
 
 

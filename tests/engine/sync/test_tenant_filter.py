@@ -17,7 +17,7 @@ def test_an_or_in_the_where_stays_inside_the_tenants_rows(rig, deletes):
     table = {"name": "expense", "where": "state = 'paid' OR state = 'open'", "deletes": deletes}
     rig.configure(table, tenant_column="owner")
     assert rig.run() == {"expense": 2}
-    rig.source.execute("UPDATE expense SET state = 'paid'")
+    rig.source.execute("UPDATE expense SET state = CASE state WHEN 'paid' THEN 'open' ELSE 'paid' END")
     assert rig.run() == {"expense": 2}
     rig.assert_equal("expense", where="owner = '1'")
 
