@@ -53,7 +53,9 @@ def test_the_warehouse_equals_the_source_after_changes_and_deletes(rig, s3, tmp_
             assert all(assert_same_rows(warehouse, rig.source, table) for table in TABLES)
 
     first, second = rig.manifests(inbox)
-    assert [extra for _, extra in run.events] == [second]
+    [(_, extra)] = run.events
+    assert extra.pop("destination").rstrip("/") == f"s3://{bucket}/acme"
+    assert extra == second
     assert [file["table"] for file in first["files"]].count("sale") > 3
     assert {file["table"] for file in second["files"] if file["holds"] == "deleted"} == {"product", "sale"}
     assert max(path.stat().st_size for path in inbox.iterdir()) <= 50_000
