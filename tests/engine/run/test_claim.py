@@ -9,6 +9,7 @@ import pytest
 from etl_feed.engine.ledger.runs import Holder
 from etl_feed.engine.ledger.session import Session
 from etl_feed.engine.model.errors import ClaimBusy, ClaimLost, EtlFeedError, PermanentError
+from etl_feed.engine.run import pipeline
 from sandbox.processes import wait_until
 from tests.support import STEPS
 
@@ -166,3 +167,17 @@ def test_connections_to_the_source_stay_within_the_setting(rig, export_held, in_
         assert len(rig.source.query(ours)) == 1
         assert not second.done()
     assert second.result() == {"expense": 2}
+
+
+def test_a_run_that_stalls_before_it_resumes_cannot_deliver_without_its_journal(rig, monkeypatch):
+    rig.tasks("stalled", *STEPS[: STEPS.index("deliver")], "report")
+    take_claim = pipeline.take_claim
+
+    def after_another_export(*arguments, **options):
+        rig.tasks("other", *STEPS[:3], "report")
+        take_claim(*arguments, **options)
+
+    monkeypatch.setattr(pipeline, "take_claim", after_another_export)
+    with pytest.raises(PermanentError, match="cannot be resumed"):
+        rig.tasks("stalled", "deliver")
+    assert rig.on_server() == []

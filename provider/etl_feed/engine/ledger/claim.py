@@ -16,7 +16,9 @@ def take_claim(ledger: Database, run: Run, holder: Holder, *, wait_in_queue: boo
     """Give `run` the claim, or raise `ClaimBusy`."""
     with ledger.transaction():
         version = ledger.value("SELECT version FROM etl_feed.stream WHERE id = %s FOR UPDATE", [run.stream_id])
-        if run.base_version not in (None, version):
+        # Read again: since `run` was, another's export may have taken the place of its journal.
+        base_version = ledger.value("SELECT base_version FROM etl_feed.run WHERE id = %s FOR UPDATE", [run.id])
+        if base_version not in (None, version):
             raise PermanentError(
                 f"Run {run.id} cannot be resumed: the tenant has had a delivery or a rewind since, "
                 "and this run's file would put old rows back. Clear the task `window` to open a new run."
