@@ -3,7 +3,9 @@
 import pytest
 
 from etl_feed.engine.commands.preview import check
+from sandbox.proxy import Proxy
 from tests.engine.guards.slips import bytes_in, change_table, drop_connection, move, try_locally
+from tests.engine.sync.observing import read_from
 from tests.support import STEPS
 
 
@@ -164,3 +166,79 @@ def test_but_own_deletes_follow_the_tenant_once_a_corrected_filter_has_been_appl
     rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
     assert rig.run() == {"person": 0}
     rig.assert_equal("person", where="tenant_id = 1")
+
+
+def move_both(rig, source):
+    """The source's address and the folder change in one run, and Bob has left meanwhile."""
+    rig.collect()
+    move(rig)
+    read_from(rig, source)
+    rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["by value", "a database of its own"])
+def test_deletes_follow_when_the_same_server_gets_another_address_with_the_folder(rig, postgres, shared):
+    rig.source.execute(
+        """CREATE TABLE badge (email text PRIMARY KEY REFERENCES person ON DELETE CASCADE, tenant_id int);
+           INSERT INTO badge VALUES ('bob@acme', 1); DELETE FROM person WHERE tenant_id = 2"""
+    )
+    rig.configure("person", "badge", {"name": "person", "target": "log", "append_only": True})
+    rig.configure(tenant_column=None if shared else "tenant_id")
+    rig.run()
+    with Proxy(postgres.port) as proxy:
+        move_both(rig, rig.source.at(proxy.port))
+        assert rig.run() == {"person": 0, "badge": 0, "log": 0}
+        rig.assert_equal("person", "badge")
+
+
+def test_a_rewind_repeats_the_deletes_from_before_such_a_move(rig, postgres):
+    rig.run()
+    rig.collect()
+    with Proxy(postgres.port) as proxy:
+        rig.connect("source", rig.source.at(proxy.port).airflow_connection())
+        rig.source.execute("DELETE FROM person WHERE email = 'bob@acme'")
+        rig.run()
+    rig.connect("source", rig.source.airflow_connection())
+    rig.run()
+    move(rig)
+    rig.pipeline().rewind(None)
+    rig.run()
+    rig.assert_equal("person", where="tenant_id = 1")
+
+
+def test_deletes_follow_a_failover_that_comes_with_a_new_folder(rig, postgres):
+    rig.run()
+    with postgres.standby() as standby:
+        standby.catch_up_with(postgres)
+        standby.promote()
+        move_both(rig, rig.source.at(standby.port))
+        assert rig.run() == {"person": 0}
+        rig.assert_equal("person", where="tenant_id = 1")
+
+
+def test_a_copy_of_the_cluster_may_be_another_customers_if_no_value_picks_the_rows(rig, postgres):
+    rig.configure(tenant_column=None)
+    rig.run()
+    with postgres.standby() as copy:
+        copy.catch_up_with(postgres)
+        copy.promote()
+        move(rig)
+        read_from(rig, rig.source.at(copy.port))
+        rig.source.execute("DELETE FROM person WHERE tenant_id = 2")
+        rig.run()
+        assert rig.ledger.query("SELECT FROM etl_feed.audit WHERE message LIKE '1 row(s) of person went to a former%'")
+        assert b"ann@acme" in bytes_in(rig.inbox)
+        assert b"stranger" not in bytes_in(rig.inbox)
+
+
+def test_keys_of_another_database_stay_behind_and_the_stop_says_how_to_delete_them(rig, database):
+    rig.run()
+    other = database()
+    other.execute("CREATE TABLE person (email text PRIMARY KEY, tenant_id int, card text)")
+    other.execute("INSERT INTO person VALUES ('ann@acme', 1)")
+    move_both(rig, other)
+    assert "--all --replace --table person" in rig.fail().message
+    rig.pipeline().rewind(None, tables=["person"], replace=True)
+    rig.run(accept=True)
+    assert b"bob@acme" not in bytes_in(rig.inbox)
+    rig.assert_equal("person")

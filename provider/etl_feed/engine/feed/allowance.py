@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from etl_feed.engine.feed.models import TenantFeed
 from etl_feed.engine.feed.tables import Table
 from etl_feed.engine.model.contents import Contents, TableContents
-from etl_feed.engine.model.records import Shape
+from etl_feed.engine.model.records import Position, Shape
 
 
-def contents_of(feed: TenantFeed, source: str, places: list[str], shapes: Mapping[str, Shape]) -> Contents:
+def contents_of(
+    feed: TenantFeed, source: str, places: list[str], shapes: Mapping[str, Shape], position: Position | None = None
+) -> Contents:
     """`shapes` are by target. Without one, a table is described by its rows alone."""
     tables = {}
     for table in () if feed.job else feed.tables:
@@ -26,6 +28,7 @@ def contents_of(feed: TenantFeed, source: str, places: list[str], shapes: Mappin
     return Contents(
         value=feed.value,
         source=source,
+        source_identity=_identity(feed, source, position) if position else None,
         source_schema=feed.source_schema,
         job=job and hashlib.sha256(job.encode()).hexdigest()[:24],
         tables=tables,
@@ -70,6 +73,13 @@ def _column_excess(column: str, file: TableContents, table: Table) -> str | None
     if file.expressions is not None and expressions.get(name) not in (None, file.expressions.get(name)):
         return ", and is not known to have its present expression"
     return None
+
+
+def _identity(feed: TenantFeed, source: str, position: Position) -> str | None:
+    """Copies of a cluster share its id. Where each customer has a whole database, they may be different customers'."""
+    picks_rows = feed.tenant_column or feed.schema_is_its_own or any(table.names_tenant for table in feed.tables)
+    server = (picks_rows and position.cluster) or (position.started_at and position.started_at.timestamp())
+    return f"{server}/{position.database}?{source.partition('?')[2]}" if server else None
 
 
 def _same_source(file: str, today: str, *, recorded: bool) -> bool:

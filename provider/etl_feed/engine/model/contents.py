@@ -18,7 +18,8 @@ class TableContents(BaseModel):
 
 class Contents(BaseModel):
     value: str | None = None
-    source: str | None = None
+    source: str | None = None  # its address
+    source_identity: str | None = None  # the same under any address; known only of a snapshot
     source_schema: str | None = None  # none also where there is none
     job: str | None = None  # a digest of its settings; empty for the built-in export
     tables: dict[str, TableContents] = {}  # by target

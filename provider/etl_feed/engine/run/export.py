@@ -23,7 +23,7 @@ from etl_feed.engine.run.writing import write_file
 from etl_feed.engine.source.readers import start_readers
 from etl_feed.engine.sync.batches import Checkpoint, Keeping
 from etl_feed.engine.sync.buckets import Scratch
-from etl_feed.engine.sync.limits import check_max_rejects
+from etl_feed.engine.sync.limits import check_max_rejects, undeleted
 from etl_feed.engine.sync.survey import Survey
 from etl_feed.engine.sync.table import Difference
 
@@ -49,7 +49,8 @@ def export(work: Work) -> Export:
         with survey.snapshot() as (snapshot, tables):
             window = replace(window, end=window.end or snapshot.taken_at)
             work.log.info(f"Window: {window}")
-            remember_contents(work, {table.plan.name: table.plan.shape for table in tables})
+            remember_contents(work, {table.plan.name: table.plan.shape for table in tables}, snapshot.position)
+            work.notes += undeleted(tables)
             plans = [table.plan for table in tables]
             changes = describing.schema_changes(plans, survey.file_format, shapes(session.ledger, stream_id))
             for change in changes:
@@ -91,7 +92,7 @@ def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Differenc
     # A row without a key goes again only when its table is replaced.
     is_all &= all(table.plan.target.key or table.changes.rules.replaces for table in tables)
     # All earlier rows went elsewhere.
-    is_first_here = all(survey.limits(table.plan.name).held_from == survey.task.sequence for table in tables)
+    is_first_here = all(survey.limits_of(table.comparer.reader).held_from == survey.task.sequence for table in tables)
     with work.session.fenced() as ledger:
         return Turn(
             feed=feed.feed,

@@ -9,7 +9,7 @@ from etl_feed.engine.ledger import legs
 from etl_feed.engine.ledger.runs import Run
 from etl_feed.engine.model.errors import ACCEPT, REWIND_ALL, RUN_AGAIN, PermanentError
 from etl_feed.engine.model.places import LOCAL
-from etl_feed.engine.model.records import Parcel, Shape
+from etl_feed.engine.model.records import Parcel, Position, Shape
 from etl_feed.engine.parcel.files import locate
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.old_files import with_filters
@@ -55,9 +55,9 @@ def has_new_value(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:
     return bool(delivered) and not delivered[-1].contents.is_of(feed.value, feed.source_schema)
 
 
-def remember_contents(work: Work, shapes: Mapping[str, Shape]) -> None:
+def remember_contents(work: Work, shapes: Mapping[str, Shape], position: Position | None = None) -> None:
     """Every export must call this, with the shape of each of its tables: no file of unknown contents leaves."""
-    contents, run = work.contents(shapes), work.session.run
+    contents, run = work.contents(shapes, position), work.session.run
     with work.session.fenced() as ledger:
         legs.store_contents(ledger, run.stream_id, run.id, contents)
 

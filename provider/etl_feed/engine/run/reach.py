@@ -29,9 +29,9 @@ def reach_of(ledger: Database, stream_id: int, today: Contents) -> Reach:
     return _reach(legs_of(ledger, stream_id), next_sequence(ledger, stream_id), today)
 
 
-def reach_by_table(ledger: Database, stream_id: int, today: Contents) -> Callable[[str], Reach]:
-    """By target: one table's changed filter casts no doubt on the keys of another."""
-    return partial(_reach, legs_of(ledger, stream_id), next_sequence(ledger, stream_id), today)
+def reach_by_table(ledger: Database, stream_id: int) -> Callable[[Contents, str], Reach]:
+    """By today's contents and a target: one table's changed filter casts no doubt on the keys of another."""
+    return partial(_reach, legs_of(ledger, stream_id), next_sequence(ledger, stream_id))
 
 
 def _reach(legs: Sequence[Leg], upcoming: int, today: Contents, target: str | None = None) -> Reach:
@@ -52,12 +52,18 @@ def _reach(legs: Sequence[Leg], upcoming: int, today: Contents, target: str | No
         left = next((legs[each] for each in reversed(elsewhere) if target in legs[each].contents.tables), left)
         first = next((leg.contents for leg in here if target in leg.contents.tables), today)
         on_arrival = first.model_copy(update={"tables": {target: first.tables[target]}})
+    addresses = _addresses(on_arrival, [*(leg.contents for leg in legs), today])
+    aliases = [on_arrival.model_copy(update={"source": address}) for address in addresses]
+
+    def is_foreign(leg: Leg) -> bool:
+        return all(any(foreign_rows(leg.contents, alias)) for alias in aliases)
+
     strangers = [position for position in elsewhere if not has_same_value(legs[position])]
-    if elsewhere[-1] in strangers or not has_same_value(left) or any(foreign_rows(left.contents, on_arrival)):
+    if elsewhere[-1] in strangers or not has_same_value(left) or is_foreign(left):
         held_from = arrived_at
     else:
         held_from = legs[strangers[-1] + 1].first_sequence if strangers else 1
-    foreign = [position for position in elsewhere if any(foreign_rows(legs[position].contents, on_arrival))]
+    foreign = [position for position in elsewhere if is_foreign(legs[position])]
     corrected_in = next((leg.first_sequence for leg in legs[foreign[-1] + 1 :]), upcoming) if foreign else 1
     return Reach(
         arrived_at=arrived_at,
@@ -66,3 +72,14 @@ def _reach(legs: Sequence[Leg], upcoming: int, today: Contents, target: str | No
         corrected_in=corrected_in,
         is_new=not (here and has_same_value(here[-1])),
     )
+
+
+def _addresses(contents: Contents, known: Sequence[Contents]) -> set[str | None]:
+    """All that its source has had. A failover or a pooler brings another address, and no other customer's rows."""
+    sightings = {(each.source, each.source_identity) for each in known if each.source_identity}
+    found, more = set[str | None](), {contents.source}
+    while more:
+        found |= more
+        identities = {identity for address, identity in sightings if address in more}
+        more = {address for address, identity in sightings if identity in identities} - found
+    return found

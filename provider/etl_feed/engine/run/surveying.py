@@ -1,5 +1,7 @@
 """Setting up the comparison, for a run or for a dry run."""
 
+from functools import cache
+
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats import format_for
 from etl_feed.engine.ledger.deliveries import next_sequence
@@ -12,6 +14,7 @@ from etl_feed.engine.run.work import Access
 from etl_feed.engine.sync.batches import Keeping
 from etl_feed.engine.sync.buckets import Scratch
 from etl_feed.engine.sync.decide import Scope
+from etl_feed.engine.sync.reading import TableReader
 from etl_feed.engine.sync.record import Limits
 from etl_feed.engine.sync.survey import Survey
 from etl_feed.engine.sync.table import Task
@@ -31,10 +34,11 @@ def survey_for(
     scope, sequence = scopes.get(window.kind, Scope.DATED), next_sequence(ledger, stream_id)
     # A retry finds the time of an earlier attempt's snapshot as the end, which is no bound.
     end = window.end if window.kind == "backfill" else feed.end_date
-    reach_of, expired = reach_by_table(ledger, stream_id, access.contents()), expired_sequence(ledger, stream_id)
+    reach_of, expired = reach_by_table(ledger, stream_id), expired_sequence(ledger, stream_id)
+    today = cache(lambda snapshot: access.contents(position=snapshot.position))
 
-    def limits(target: str) -> Limits:
-        reach = reach_of(target)
+    def limits_of(reader: TableReader) -> Limits:
+        reach = reach_of(today(reader.snapshot), reader.plan.name)
         return Limits(reach.held_from, reach.deleted_from, expired, reach.corrected_in)
 
     return Survey(
@@ -44,7 +48,7 @@ def survey_for(
         ledger=ledger,
         stream_id=stream_id,
         watermark=watermark,
-        limits=limits,
+        limits_of=limits_of,
         cancellation=access.cancellation,
         surprises=[NEW_VALUE] if has_new_value(feed, ledger, stream_id) else [],
     )

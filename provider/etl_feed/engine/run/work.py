@@ -17,7 +17,7 @@ from etl_feed.engine.model.connections import Connections, Mailer, SigningKey
 from etl_feed.engine.model.contents import Contents
 from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.places import database_url
-from etl_feed.engine.model.records import Shape
+from etl_feed.engine.model.records import Position, Shape
 from etl_feed.engine.parcel.files import Folders, timestamp
 from etl_feed.engine.run.runlog import RunLog
 from etl_feed.engine.source.snapshot import open_source
@@ -54,10 +54,10 @@ class Access:
         """Where the tenant's files go."""
         return sorted(place for destination in self.destinations() for place in destination.places())
 
-    def contents(self, shapes: Mapping[str, Shape] | None = None) -> Contents:
-        """What a file holds that is made today, with tables of these shapes."""
+    def contents(self, shapes: Mapping[str, Shape] | None = None, position: Position | None = None) -> Contents:
+        """What a file holds that is made today, with tables of these shapes, from a snapshot there."""
         source = database_url(self.connections.postgres(self.feed.source_conn_id))
-        return contents_of(self.feed, source, self.places(), shapes or {})
+        return contents_of(self.feed, source, self.places(), shapes or {}, position)
 
     def mailer(self) -> Mailer:
         return self.connections.mailer(self.feed.smtp_conn_id or "smtp_default")

@@ -28,7 +28,7 @@ _REWRITTEN = """
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     taken_at: datetime
     position: Position

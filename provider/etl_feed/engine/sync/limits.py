@@ -81,13 +81,26 @@ def _lost(table: Difference) -> int:
     return count["gone"] if table.plan.target.key else max(0, count["gone"] - count["new"])
 
 
+def undeleted(tables: Sequence[Difference]) -> Iterator[str]:
+    """A word on the keys that today's destination must not see, since they may be another customer's."""
+    for table in tables:
+        rules, name = table.changes.rules, table.plan.name
+        if (count := table.changes.count["gone_elsewhere"]) and rules.deletes and not rules.replaces:
+            yield (
+                f"{count:,} row(s) of {name} went to a former destination, from another source or filter, so their "
+                "deletes are left out. If the same database is behind today's, rewind with "
+                f"--all --replace --table {name}."
+            )
+
+
 def needs_acceptance(feed: TenantFeed, surprises: Sequence[str], tables: Sequence[Difference]) -> PermanentError:
     counted = [table.counted() for table in tables]
     rows = sum(table.count.rows for table in counted)
     deletes = sum(_lost(table) if table.count.replaced else table.count.deleted for table in counted)
     return PermanentError(
         f"{' '.join(surprises)} This run would send {rows:,} row(s) and delete {deletes:,}. If that is meant, run "
-        f"`airflow etl-feed run FEED_FILE --tenant {feed.tenant} --accept`, or trigger the DAG with `accept`.",
+        f"`airflow etl-feed run FEED_FILE --tenant {feed.tenant} --accept`, or trigger the DAG with `accept`."
+        + "".join(f" {word}" for word in undeleted(counted)),
         code="needs_acceptance",
         remedy=ACCEPT,
     )

@@ -35,7 +35,7 @@ class Survey:
     ledger: Database
     stream_id: int
     watermark: Watermark | None
-    limits: Callable[[str], Limits]  # by target
+    limits_of: Callable[[TableReader], Limits]
     cancellation: Cancellation
     surprises: Sequence[str] = ()  # known beforehand, which only `accept` gets past
     start_readers: Callable[[], AbstractContextManager[Sequence[Reader]]] = lambda: nullcontext(())
@@ -81,7 +81,7 @@ class Survey:
         for reader in readers:
             plan = reader.plan
             with self.working_on(plan):
-                found = self._record(stored, plan, is_new_to_receiver=plan.name not in known)
+                found = self._record(stored, reader, is_new_to_receiver=plan.name not in known)
                 comparer = self._comparer(reader, found, past, open_rejects[plan.name], plan in linked)
                 tables.append(comparer.survey())
                 limits.check_room(tables[-1])
@@ -110,8 +110,9 @@ class Survey:
         )
         return Past(ledger, stream_id, self.watermark, spans, mirrored)
 
-    def _record(self, stored: StoredRecords, plan: TablePlan, *, is_new_to_receiver: bool) -> Record:
-        head, file_format, bounds = stored.heads.get(plan.name), self.file_format.name, self.limits(plan.name)
+    def _record(self, stored: StoredRecords, reader: TableReader, *, is_new_to_receiver: bool) -> Record:
+        plan, bounds = reader.plan, self.limits_of(reader)
+        head, file_format = stored.heads.get(plan.name), self.file_format.name
         doubts = [doubt for doubt in stored.doubts if doubt.target in (None, plan.name)]
         key = plan.shape.at_receiver(plan.shape.key)
         if head is None or head.key != key:
