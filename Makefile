@@ -10,10 +10,15 @@ ON_EACH_RELEASE := tests/engine/ledger tests/engine/run/test_claim.py tests/upgr
 	$(addprefix tests/engine/servers/test_,rights.py timeouts.py withheld_functions.py) \
 	$(addprefix tests/engine/sync/test_,changes.py partial_references.py)
 
+# What needs no run, and a few whole runs that end at a receiver.
+QUICK := tests/hooks tests/test_builders.py tests/test_docs.py tests/cli/test_run.py tests/operators/test_composing.py \
+	$(addprefix tests/engine/,commands feed ledger model formats/test_checks.py formats/test_types.py) \
+	$(addprefix tests/engine/sync/test_,decide.py deletes.py tenant_filter.py)
+
 # Without cached bytecode, every process that imports Airflow starts seconds later.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install lint test test-all chaos bench demo ui constraints
+.PHONY: help install lint check test test-all chaos bench demo ui constraints
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -26,13 +31,16 @@ lint: $(INSTALLED) ## Check style, format, types and imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-test: lint ## Lint, and run the tests that are not marked heavy
+check: lint ## Lint, and run the quickest tests: about a minute
+	$(PYTEST) -m "not heavy" $(QUICK)
+
+test: lint ## Lint, and test every area without the heavy tests: under ten minutes
 	$(PYTEST) -m "not heavy"
 
 test-all: lint ## Lint, run every test, and some again on the oldest and the newest Postgres
 	$(PYTEST)
-	$(PYTEST) -m "not heavy" --postgres postgres-14 $(ON_EACH_RELEASE)
-	$(PYTEST) -m "not heavy" --postgres postgres-18 $(ON_EACH_RELEASE)
+	$(PYTEST) --postgres postgres-14 $(ON_EACH_RELEASE)
+	$(PYTEST) --postgres postgres-18 $(ON_EACH_RELEASE)
 
 chaos: $(INSTALLED) ## Run a feed under seeded faults, and check what arrives; set FAULTS and SEED
 	$(BIN)/python -m tests.chaos --faults $(or $(FAULTS),100) --seed $(or $(SEED),1)

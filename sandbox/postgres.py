@@ -124,7 +124,9 @@ class Postgres(Server):
     ) -> Database:
         name = name or f"db_{next(self._numbers)}"
         origin = sql.Identifier(template.name if template else "template0" if encoding else "template1")
-        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} ENCODING {}")
+        # Copying the files, which is all that Postgres 14 can do, takes half the time of logging each page.
+        strategy = "" if self.release == "postgres-14" else " STRATEGY file_copy"
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} ENCODING {}" + strategy)
         self.admin.execute(
             create.format(sql.Identifier(name), origin, sql.Literal(encoding) if encoding else sql.DEFAULT)
         )

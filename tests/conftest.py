@@ -14,6 +14,7 @@ from sandbox.sftp import Sshd
 from sandbox.smtp import MailSink
 from tests.keyring import Keyring
 from tests.support import Rig
+from tests.tiers import mark_heavy
 
 # Before any test imports Airflow, which would otherwise read and write the developer's own installation.
 for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
@@ -26,9 +27,15 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", default="postgres", help="the group of sandbox/tools.toml that runs the databases")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    mark_heavy(items)
+
+
 @pytest.fixture(scope="session")
 def postgres(pytestconfig):
-    with Postgres(release=pytestconfig.getoption("postgres")) as server:
+    # Autovacuum would add sessions, locks and transactions at moments that no test chose.
+    with Postgres(release=pytestconfig.getoption("postgres"), settings={"autovacuum": False}) as server:
         yield server
 
 

@@ -69,6 +69,7 @@ def test_every_command_shown_parses():
         assert get_parser().parse_args(shlex.split(command, comments=True)).func
 
 
+@pytest.mark.heavy
 def test_the_quick_start_leads_to_a_loaded_receiver(rig):
     """On a few tables with Pagila's names, from step 3 on."""
 

@@ -140,6 +140,7 @@ def test_db2_appends_what_one_statement_cannot_hold(source):
         written(source, format_of("db2"), Target("file", files.columns[1:]), [(content,)])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", [*DIALECTS, "csv"])
 def test_a_huge_value_is_written_in_little_memory(name):
     writer = format_of(name).writer(
