@@ -134,8 +134,14 @@ def _send(work: Work, delivery: Delivery) -> None:
     delivery.places = work.places()
     if delivery.stage == "queued":
         delivery.files_sent = 0
-    for destination in work.destinations():
-        destination.send(delivery, RunAttempt(work))
+    in_doubt = delivery.state == "in_doubt"
+    try:
+        for destination in work.destinations():
+            destination.send(delivery, RunAttempt(work))
+    except NameTaken as error:
+        if in_doubt:  # waiting for the name would hold up every later run
+            raise DeadEnd(str(error)) from None
+        raise
     _conclude(work, delivery)
 
 

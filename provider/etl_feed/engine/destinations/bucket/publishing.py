@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from etl_feed.engine.destinations.base import Attempt, DeadEnd, note_file_sent
+from etl_feed.engine.destinations.base import Attempt, note_file_sent
 from etl_feed.engine.destinations.bucket.prefix import Prefix
 from etl_feed.engine.destinations.bucket.requests import Refusal
 from etl_feed.engine.destinations.bucket.uploading import add_blocks, blocks_of
@@ -30,15 +30,6 @@ class Publisher:
         self._was_sent = self.delivery.state != "new"  # perhaps, and by an earlier attempt
 
     def publish(self) -> None:
-        in_doubt = self.delivery.state == "in_doubt"
-        try:
-            self._publish()
-        except NameTaken as error:
-            if in_doubt:  # waiting for the name would hold up every later run
-                raise DeadEnd(str(error)) from None
-            raise
-
-    def _publish(self) -> None:
         delivery, attempt = self.delivery, self.attempt
         content = delivery.manifest.encode()
         manifest = StoredObject(len(content), hashlib.sha256(content).hexdigest())

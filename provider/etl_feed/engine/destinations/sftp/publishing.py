@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from etl_feed.engine.destinations.base import Attempt, BytesGone, DeadEnd, note_file_sent
+from etl_feed.engine.destinations.base import Attempt, BytesGone, note_file_sent
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.connections import Presence, RemoteFolder
 from etl_feed.engine.model.delivery import Delivery, Stage
@@ -32,15 +32,6 @@ class Publisher:
     attempt: Attempt
 
     def publish(self) -> None:
-        in_doubt = self.delivery.state == "in_doubt"
-        try:
-            self._publish()
-        except NameTaken as error:
-            if in_doubt:  # waiting for the name would hold up every later run
-                raise DeadEnd(str(error)) from None
-            raise
-
-    def _publish(self) -> None:
         delivery, feed = self.delivery, self.feed
         began_at = delivery.stage
         if began_at in ("queued", "announced"):
