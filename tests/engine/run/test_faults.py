@@ -8,7 +8,6 @@ from datetime import timedelta
 import psycopg2
 import pytest
 
-from etl_feed.engine import database
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import Cancelled, EtlFeedError, PermanentError
 from etl_feed.engine.run import pipeline
@@ -120,7 +119,7 @@ def test_a_database_that_falls_silent_with_its_socket_open_is_given_up(rig, monk
                 proxy.cut()
                 proxy.resume()
 
-    monkeypatch.setattr(database, "_SECONDS_TO_FINISH", 2)
+    monkeypatch.setattr("etl_feed.engine.database.connection._SECONDS_TO_FINISH", 2)
     with Proxy(rig.source.port) as proxy, monkeypatch.context() as patch:
         rig.connect(server, getattr(rig, server).at(proxy.port).airflow_connection())
         patch.setitem(pipeline._LATER_STEPS, "generate", in_silence)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 
-from etl_feed.engine.feed.models import TenantFeed
+from etl_feed.engine.feed.part import TenantFeed
 from etl_feed.engine.feed.tables import Table
 from etl_feed.engine.model.contents import Contents, TableContents
 from etl_feed.engine.model.records import Position, Shape

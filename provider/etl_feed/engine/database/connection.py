@@ -2,24 +2,22 @@
 
 import io
 import os
-import re
 import secrets
 import socket
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
-from types import TracebackType
 from typing import IO, Any, Self, TypeVar
 
 import psycopg2
 import psycopg2.extras
 
+from etl_feed.engine.database.errors import DatabaseError, connect_error, query_error
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errands import Errand, Runner
-from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.sqltext import literal
 
 T = TypeVar("T")
@@ -57,30 +55,8 @@ _OLDEST_SERVER, _HAS_TRANSACTION_TIMEOUT = 14, 17
 _SECONDS_TO_FINISH, _SECONDS_TO_CANCEL = 5, 3
 # By name, since behind a pooler or a balancer a process id may by now be another client's.
 _CANCEL = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = %s"
-_REFUSED_LOGIN = (
-    *("authentication failed", "does not exist", "pg_hba.conf", "no password", "permission denied"),
-    *("not permitted to log in", "no such database", "no such user"),
-)
-_NO_SERVER = ("Connection refused", "could not translate", "timeout expired", "timed out", "No route", "unreachable")
-_LAST_WORDS = re.compile(r"^[^\s:]+ ?:  (.+)")  # after FATAL, in the server's language
-_CONFLICT = "conflict with recovery"
-_SILENT = "query_timeout"
-_STANDBY_ADVICE = "On that standby, turn `hot_standby_feedback` on, or raise `max_standby_streaming_delay`."
 _WITHHELD = ("0A", "42", "55000", "XX000")  # not supported, not granted or absent, not in this set-up, no reason given
-_PERMANENT_CLASSES = ("0A", "21", "22", "25006", "28", "3F", "42", "P0")
-_CLASSES_THAT_QUOTE_VALUES = ("22", "23", "P0")
-
-
-class DatabaseError(EtlFeedError):
-    code = "database"  # or the SQLSTATE, if the server gave one
-
-    def __init__(self, message: str, code: str | None = None, reason: str = "") -> None:
-        super().__init__(message, code=code)
-        self.reason = reason  # the server's own words, which may quote a value
-
-
-class PermanentDatabaseError(DatabaseError, PermanentError):
-    pass
+_SILENT = "query_timeout"
 
 
 class Database:
@@ -122,13 +98,7 @@ class Database:
         try:
             connection = psycopg2.connect(**self._keywords)
         except psycopg2.Error as error:
-            reason = " ".join(str(error).split())
-            failure = f"Cannot connect to {self.label}: {reason.rstrip('.')}."
-            if isinstance(error, psycopg2.ProgrammingError) or any(sign in reason for sign in _REFUSED_LOGIN):
-                raise PermanentDatabaseError(f"{failure} Correct the connection, or its role's rights.") from None
-            if any(sign in reason for sign in _NO_SERVER):
-                raise DatabaseError(f"{failure} If this lasts, check its host and port, and the network.") from None
-            raise DatabaseError(f"{failure} If this lasts, look in that server's log.") from None
+            raise connect_error(error, self.label) from None
         connection.autocommit = True
         psycopg2.extensions.register_type(_INTERVAL_AS_TEXT, connection)
         return connection
@@ -283,7 +253,7 @@ class Database:
         except psycopg2.Error as error:
             if self._cancellation:
                 self._cancellation.check()
-            raise self._translate(error) from None
+            raise query_error(error, self.label, self._connection) from None
 
     def _call_in_worker(self, work: Callable[[], T]) -> T:
         # Python runs signal handlers only in a main thread that is not inside libpq.
@@ -325,43 +295,9 @@ class Database:
             if not call.wait(_SECONDS_TO_CANCEL):
                 link.shutdown(socket.SHUT_RDWR)
 
-    def _translate(self, error: psycopg2.Error) -> DatabaseError:
-        code = error.pgcode
-        reason = " ".join((error.diag.message_primary or str(error)).split())
-        if self._connection.closed or (code or "").startswith(("08", "57P")):
-            why = _why_lost(self._connection)
-            return DatabaseError(f"Lost the connection to {self.label}{why}", code, reason)
-        if code is None:  # the driver's own
-            return DatabaseError(f"A query to {self.label} failed on this host: {reason}", reason=reason)
-        said = reason
-        if code.startswith(_CLASSES_THAT_QUOTE_VALUES):
-            said = f"{type(error).__name__}, SQLSTATE {code} (the server's log has the text, which may quote a value)"
-        if _CONFLICT in reason:
-            said = f"{reason}. {_STANDBY_ADVICE}"
-        kind = PermanentDatabaseError if code.startswith(_PERMANENT_CLASSES) else DatabaseError
-        return kind(f"A query failed in {self.label}: {said}", code, reason)
-
 
 def _set(scope: str, settings: Mapping[str, object]) -> str:
     return "; ".join(f"SET {scope} {name} = {literal(value)}" for name, value in settings.items())
-
-
-def _why_lost(connection: Any) -> str:
-    """psycopg2's error drops the last words of the server or the pooler, which libpq still has."""
-    with suppress(psycopg2.Error):
-        if last_words := _LAST_WORDS.search(connection.info.error_message or ""):
-            said = last_words[1].rstrip(".")
-            return f": {said}. {_STANDBY_ADVICE if _CONFLICT in said else 'The next attempt starts again.'}"
-    return ", which gave no reason. If this lasts, look in that server's log, and for what cuts connections on the way."
-
-
-def _hide_stray_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """When a session ends in the middle of a COPY, psycopg2 prints an error of its own making before it raises."""
-    if not (isinstance(error, SystemError) and isinstance(error.__cause__, psycopg2.Error)):
-        _print_traceback(kind, error, trace)
-
-
-_print_traceback, sys.excepthook = sys.excepthook, _hide_stray_traceback
 
 
 class _Blocks(io.RawIOBase):
