@@ -97,7 +97,7 @@ def test_a_rewind_gets_past_the_check_that_calls_for_it(rig, layout):
 
 
 def test_a_rewind_waits_for_the_claim(rig):
-    dag = dag_of(rig, hang_after="8s")
+    dag = dag_of(rig)
     rig.run()
     holder, run = DagRun(dag, "holder"), DagRun(dag, conf={**ACME, "rewind_to": "all"})
     holder.run("acme.window")

@@ -98,6 +98,38 @@ def test_a_twin_that_appears_in_mid_run_stops_the_delivery(rig):
     assert bytes_in(rig.inbox) == b""
 
 
+def test_a_copied_feed_that_kept_the_folder_is_refused_and_the_first_goes_on(rig):
+    rig.run()
+    copy = {"name": "copy", "tenants": [{**rig.acme, "value": 2}]}
+    rig.configure(**copy)
+    assert "tenant acme of the feed expenses" in rig.fail().message
+    assert "shared_destination" in str(*check(rig.access()).problems)
+    assert b"stranger" not in bytes_in(rig.inbox)
+    rig.configure(shared_destination=True)
+    assert rig.run() == {"person": 1}
+    rig.configure(name="expenses", tenants=[rig.acme], shared_destination=False)
+    assert rig.run() == {"person": 0}
+
+
+def test_two_feeds_may_serve_one_customer_in_one_folder(rig):
+    rig.source.execute("CREATE TABLE badge AS SELECT 'a' AS id, 'acme' AS slug")
+    rig.run()
+    rig.configure(name="again")
+    assert rig.run() == {"person": 2}
+    copy_acme(rig, value=2, same_customer_as="acme")
+    assert rig.run(tenant="initech") == {"person": 1}
+    rig.configure("badge", name="badges", tenant_column="slug", tenants=[{**rig.acme, "value": "acme"}])
+    assert rig.run() == {"badge": 1}
+
+
+def test_a_folder_that_another_feed_has_left_is_free(rig):
+    rig.run()
+    rig.configure(tenants=[{**rig.acme, "remote_dir": str(rig.sshd.new_folder())}])
+    rig.run()
+    rig.configure(name="copy", tenants=[{**rig.acme, "value": 2}])
+    assert rig.run() == {"person": 1}
+
+
 def test_same_customer_as_must_name_a_tenant(rig):
     copy_acme(rig, same_customer_as="acmee")
     with pytest.raises(FeedError, match="did you mean `acme`"):

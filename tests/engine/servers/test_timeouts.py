@@ -1,12 +1,10 @@
 """Limits that a server sets, and what we say when it ends a session."""
 
-import time
-
 import pytest
 
 from etl_feed.engine.database import Database, DatabaseError
 from etl_feed.engine.model.errors import PermanentError
-from sandbox.processes import free_port
+from sandbox.processes import free_port, wait_until
 from sandbox.proxy import Proxy
 
 TIMEOUTS = "SELECT name FROM pg_settings WHERE name ~ '^(statement|transaction|idle.*session)_timeout$'"
@@ -25,7 +23,7 @@ def test_no_timeout_of_the_source_or_the_ledger_ends_a_run(rig):
 def test_a_session_that_was_ended_while_idle_is_opened_again(rig):
     with Database("the source", {**rig.source.params, "options": "-c idle_session_timeout=300"}) as source:
         first = source.backend_pid
-        time.sleep(0.6)
+        wait_until(lambda: not rig.source.query("SELECT FROM pg_stat_activity WHERE pid = %s", [first]))
         assert source.backend_pid != first
 
 

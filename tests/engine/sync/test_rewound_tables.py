@@ -70,6 +70,16 @@ def test_replace_repairs_the_receiver_after_the_ledger_was_restored(rig, databas
     rig.assert_equal(*TABLES, "visit")
 
 
+def test_replace_repairs_the_receiver_after_the_ledger_was_lost(rig):
+    rig.run()
+    rig.collect()
+    rig.source.execute("DELETE FROM trip WHERE id = 1; TRUNCATE stay")
+    rig.ledger.execute("DROP SCHEMA etl_feed CASCADE")
+    rig.pipeline().rewind(None, replace=True)
+    rig.run()
+    rig.assert_equal(*TABLES)
+
+
 def test_replace_empties_only_the_named_table_even_if_the_source_has_no_rows(rig):
     rig.receiver.execute("INSERT INTO leg VALUES (7); INSERT INTO stay VALUES (7)")
     rig.source.execute("TRUNCATE leg")

@@ -41,6 +41,26 @@ def legs_of(ledger: Database, stream_id: int | None) -> list[Leg]:
     return [Leg(sequence, places, Contents.model_validate(contents)) for sequence, places, contents in rows]
 
 
+def has_other_feeds(ledger: Database, feed: str) -> bool:
+    return bool(
+        ledger.value("SELECT min(feed) <> %(feed)s OR max(feed) <> %(feed)s FROM etl_feed.stream", {"feed": feed})
+    )
+
+
+def last_sent_to(ledger: Database, place: str) -> list[tuple[str, str, Contents]]:
+    """The feed, tenant and contents of each stream whose last file went there."""
+    rows = ledger.rows(
+        """SELECT feed, tenant, contents
+           FROM etl_feed.leg JOIN etl_feed.stream s ON s.id = leg.stream_id
+           JOIN etl_feed.contents c ON c.id = contents_id
+           WHERE %s = ANY(places)
+           AND NOT EXISTS (SELECT FROM etl_feed.leg later WHERE later.stream_id = leg.stream_id AND later.id > leg.id)
+           ORDER BY feed, tenant""",
+        [place],
+    )
+    return [(feed, tenant, Contents.model_validate(contents)) for feed, tenant, contents in rows]
+
+
 def extend(ledger: Database, run_id: int, sequence: int, places: Sequence[str] | None = None) -> None:
     """The run's file goes out, by default to where it was made for: begin a leg, unless it continues the last.
 

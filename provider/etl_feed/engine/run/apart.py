@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from etl_feed.engine.database import Database
+from etl_feed.engine.ledger import legs
 from etl_feed.engine.ledger.addresses import recent_addresses, store_addresses
+from etl_feed.engine.ledger.runs import find_stream
 from etl_feed.engine.model.buckets import BucketUrl
+from etl_feed.engine.model.contents import Contents
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.places import database_url
 from etl_feed.engine.run.work import Access
@@ -49,6 +52,53 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
                 f"Correct {setting}. {_ONE_CUSTOMER}; if the place is your own, give both `shared_destination: true`.",
                 code="same_place",
             )
+    if strangers := _strangers_from_other_feeds(access, ledger):
+        yield PermanentError(
+            f"Tenant {feed.tenant} would share its destination with {_some(strangers)}, which gets the same tables "
+            "for another `value`, so each could read the other's files. Correct the destination or the `value`. "
+            "If this is meant, set `shared_destination: true`; if that tenant is gone, `forget` it.",
+            code="same_place",
+        )
+
+
+def _strangers_from_other_feeds(access: Access, ledger: Database) -> list[str]:
+    """Other feeds are known only by what they delivered. So the latecomer is refused, and the first goes on."""
+    feed = access.feed
+    if feed.local_only or feed.shared_destination or not legs.has_other_feeds(ledger, feed.feed):
+        return []
+    try:
+        ours = access.contents()
+    except EtlFeedError:  # a broken connection is reported where it is used
+        return []
+    places = set(ours.made_for or ())
+    for last in legs.legs_of(ledger, find_stream(ledger, feed.feed, feed.tenant))[-1:]:
+        if last.contents.is_of(feed.value, feed.source_schema):
+            places -= set(places if last.places is None else last.places)
+    strangers = []
+    for place in sorted(places):
+        found = legs.last_sent_to(ledger, place)
+        # One customer may have several values. Whether ours may share a place is decided within each feed.
+        friends = {feed.value} | {
+            theirs.value for name, tenant, theirs in found if name == feed.feed and tenant != feed.tenant
+        }
+        friendly = {feed.feed} | {name for name, _, theirs in found if theirs.value in friends}
+        strangers += [
+            f"tenant {tenant} of the feed {name}"
+            for name, tenant, theirs in found
+            if name not in friendly and _divides_alike(ours, theirs)
+        ]
+    return strangers
+
+
+def _divides_alike(ours: Contents, theirs: Contents) -> bool:
+    """Whether both pick rows of one table by the same test, so that two values mean two customers."""
+
+    def tenant_tests(contents: Contents) -> set[tuple[str, ...]]:
+        tables = contents.tables.values()
+        return {(*(table.name or ()), test) for table in tables for test in table.tests or () if ":tenant" in test}
+
+    same_source = (ours.source, ours.source_schema) == (theirs.source, theirs.source_schema)
+    return same_source and bool(tenant_tests(ours) & tenant_tests(theirs))
 
 
 def _compares_text(access: Access) -> bool:
