@@ -23,6 +23,11 @@ class PostgresReceiver(Receiver):
         program, *arguments = load_command(path, DATABASE=self.database.uri)
         return require_success(run([tools.program("postgres", program), *arguments], check=False))
 
+    def connect(self):
+        connection = self.database.connect()
+        connection.autocommit = True
+        return connection
+
     def execute(self, statement):
         self.database.execute(statement)
 
@@ -62,6 +67,10 @@ class MySqlReceiver(Receiver):
         _program, *arguments, _redirect, _file = load_command(path, DATABASE=self._name)
         with path.open("rb") as script:
             return require_success(self._server.client(f"--user={self._login}", *arguments, stdin=script, check=False))
+
+    def connect(self):
+        socket = str(self._server.socket)
+        return pymysql.connect(unix_socket=socket, user="root", database=self._name, autocommit=True, ssl_disabled=True)
 
     def execute(self, statement):
         with self._connection.cursor() as cursor:

@@ -87,7 +87,13 @@ class StandIn(Receiver):
     def close(self):
         self._h2.run("SHUTDOWN")
 
+    def while_waiting_for_the_lock(self):
+        """H2 has one session here, so a test puts in this place what another load would do."""
+
     def _run(self, statement):
+        if re.match(r"LOCK TABLE .* IN EXCLUSIVE MODE|UPDATE .* WITH \(TABLOCKX\)", statement):
+            self.while_waiting_for_the_lock()
+            return []
         for pattern, replacement in self.rewrites.items():
             statement = outside_quotes(pattern, replacement, statement)
         rows = self._h2.run(statement)

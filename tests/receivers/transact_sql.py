@@ -15,7 +15,7 @@ from tests.receivers.client_rules import QUOTED
 from tests.receivers.stand_in import LINKS, LITERAL, StandIn, outside_quotes, unquoted
 from tests.receivers.tds_stub import TdsStub
 
-_STATEMENT_START = r"\n(?=(?:ALTER|BEGIN|COMMIT|CREATE|DELETE|EXECUTE|IF|INSERT|MERGE|SET|THROW|UPDATE)\b)"
+_STATEMENT_START = r"\n(?=(?:ALTER|BEGIN|COMMIT|CREATE|DELETE|EXECUTE|IF|INSERT|LOCK|MERGE|SET|THROW|UPDATE)\b)"
 _FULL_NAME = "TABLE_SCHEMA || '.' || TABLE_NAME"
 _IS_TABLE = f"{{}} IN (TABLE_NAME, {_FULL_NAME})"
 _HAS_TABLE = f"(SELECT {_FULL_NAME} FROM INFORMATION_SCHEMA.TABLES WHERE {_IS_TABLE})"

@@ -128,6 +128,9 @@ class SqlServerWriter(BatchWriter):
     def start_transaction(self) -> list[str]:
         return [self.statement(f"{CREATE_STATE};\n{FILL_STATE};\nBEGIN TRANSACTION;")]
 
+    def lock(self, positions: str) -> str:
+        return self.step_of(f"UPDATE {positions} WITH (TABLOCKX) SET [sequence] = [sequence]")
+
     def sentence(self, *parts: str | Number) -> str:
         return f"concat('', {', '.join(part.sql if isinstance(part, Number) else self.text(part) for part in parts)})"
 

@@ -27,7 +27,7 @@ from etl_feed.engine.formats.sql.dialect import CONTROL_CHARACTERS, USUAL_MAPPIN
 from etl_feed.engine.formats.sql.literals import SAFE_UTF8, Escaping, utf8_hex
 from etl_feed.engine.formats.sql.packer import Shape
 from etl_feed.engine.formats.sql.position import Notice, Number
-from etl_feed.engine.formats.sql.script import quoted
+from etl_feed.engine.formats.sql.script import LONGEST_WAIT, quoted
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import Column, Kind, Referrer, Target
@@ -128,11 +128,17 @@ class MySqlWriter(StatementWriter):
         yield self.statement(f"SET time_zone = '+00:00', sql_mode = '{_SQL_MODE}'")
         if self.due:
             yield self.statement(f"SET {self.due} = 1, @etl_feed_checks = @@foreign_key_checks")
+            yield self.statement(f"SET innodb_lock_wait_timeout = {LONGEST_WAIT}")
+            yield self.statement("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def start_transaction(self) -> Iterator[str]:
         # Where a client goes on after losing its transaction, this keeps later rows from committing one by one.
         yield self.statement("SET autocommit = 0")
         yield self.statement("START TRANSACTION")
+
+    def lock(self, positions: str) -> str:
+        """LOCK TABLES would commit. Under REPEATABLE READ, this locks every row and the gaps between them."""
+        return self.statement(f"UPDATE {positions} SET `sequence` = `sequence`")
 
     def commit(self) -> str:
         if not self.due:
@@ -148,22 +154,19 @@ class MySqlWriter(StatementWriter):
 
     def refuse(self, notice: Notice) -> str:
         """SIGNAL cannot be conditional outside a routine. A setting's error quotes the value, up to its first comma."""
-        reason = (
-            f"(SELECT replace(max({notice.text}), ',', '') FROM {notice.source} WHERE {self.if_due(notice.condition)})"
-        )
-        return (
-            self.say(notice)
-            + self.statement(f"SET @etl_feed = {reason}")
-            + self.statement(f"SET {self.due} = {self.due} AND @etl_feed IS NULL")
-            + self.statement("SET sql_mode = coalesce(@etl_feed, @@sql_mode)")
-        )
+        return self._stop(notice) + self.statement("SET sql_mode = coalesce(replace(@etl_feed, ',', ''), @@sql_mode)")
 
     def skip(self, notice: Notice) -> str:
-        return (
-            self.say(notice)
-            + self.statement(f"SET {self.due} = {self.due} AND NOT {notice.holds}")
-            + self.statement(f"SET foreign_key_checks = IF({self.due}, @@foreign_key_checks, 0)")
-        )
+        return self._stop(notice) + self.statement(f"SET foreign_key_checks = IF({self.due}, @@foreign_key_checks, 0)")
+
+    def _stop(self, notice: Notice) -> str:
+        """It is read once, so that what is printed is what is done."""
+        steps = [
+            f"SET @etl_feed = (SELECT max({notice.text}) FROM {notice.source} WHERE {self.if_due(notice.condition)})",
+            "SELECT @etl_feed AS etl_feed FROM dual WHERE @etl_feed IS NOT NULL",
+            f"SET {self.due} = {self.due} AND @etl_feed IS NULL",
+        ]
+        return "".join(map(self.statement, steps))
 
     def create_schema(self, schema: str) -> str:
         absent = f"NOT EXISTS (SELECT 1 FROM information_schema.schemata WHERE schema_name = {quoted(schema)})"

@@ -113,10 +113,6 @@ class Bookkeeper:
         absent = f"(SELECT count(*) AS n FROM {self._table} WHERE {self._ours}) p WHERE n = 0"
         return f"INSERT INTO {self._table} ({self._feed}, {self._tenant}) SELECT {self._ids} FROM {absent}"
 
-    def lock(self) -> str:
-        """A second load of the same feed waits here, and then sees where the first has left the position."""
-        return f"UPDATE {self._table} SET {self._sequence} = {self._sequence} WHERE {self._ours}"
-
     def move(self) -> str:
         values = f"{self._sequence} = {self._file.sequence}, {self._time} = {self._sql.moment(self._file.time)}"
         return f"UPDATE {self._table} SET {values} WHERE {self._sql.if_due(self._ours)}"

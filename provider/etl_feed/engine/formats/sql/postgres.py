@@ -74,7 +74,7 @@ _SETTINGS = r"""\set ON_ERROR_STOP on
 \set QUIET on
 \encoding UTF8
 """
-_BEGIN = """BEGIN;
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_min_messages = warning;
 SET LOCAL TimeZone = 'UTC';
 SET CONSTRAINTS ALL DEFERRED;

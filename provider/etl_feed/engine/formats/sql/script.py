@@ -15,6 +15,8 @@ from etl_feed.engine.model.turn import Turn
 
 FormatT = TypeVar("FormatT", bound=TypedFormat)
 
+LONGEST_WAIT = 86_400  # seconds for a lock, where the database would soon give up
+
 
 def digest(text: str) -> str:
     """A short stand-in for a name."""
@@ -93,6 +95,13 @@ class ScriptWriter(Writer, Generic[FormatT]):
     def skip(self, notice: Notice) -> str:
         """If it holds, print it, and let the rest of the script change nothing."""
 
+    def lock(self, positions: str) -> str:
+        """A second load waits here, before it has read anything, and then sees what the first has left.
+
+        The whole table is locked, since a tenant's first file has no row in it yet.
+        """
+        return self.step_of(f"LOCK TABLE {positions} IN EXCLUSIVE MODE")
+
     def commit(self) -> str:
         return self.statement("COMMIT")
 
@@ -136,9 +145,9 @@ class ScriptWriter(Writer, Generic[FormatT]):
             yield from self._ddl()
             yield from self.start_transaction()
         if books:
+            yield self.lock(self.table(POSITION.name))
             yield self.refuse(books.foreign())
             yield self.change(books.register())
-            yield self.step_of(books.lock())
             yield from map(self.refuse, books.early())
             yield self.skip(books.old())
         if not self.ddl_commits:

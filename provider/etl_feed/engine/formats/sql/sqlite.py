@@ -15,7 +15,7 @@ from etl_feed.engine.formats.sql.dialect import CONTROL_CHARACTERS, Dialect
 from etl_feed.engine.formats.sql.literals import SAFE_UTF8, Escaping, utf8_hex
 from etl_feed.engine.formats.sql.packer import Shape
 from etl_feed.engine.formats.sql.position import Notice
-from etl_feed.engine.formats.sql.script import digest, quoted
+from etl_feed.engine.formats.sql.script import LONGEST_WAIT, digest, quoted
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind, Target
@@ -75,7 +75,7 @@ class SqliteWriter(StatementWriter):
         return "sqlite3 DATABASE < FILE"
 
     def settings(self) -> list[str]:
-        return [".bail on\n"]
+        return [f".bail on\n.timeout {LONGEST_WAIT * 1000}\n"]
 
     def start_transaction(self) -> Iterator[str]:
         yield self.statement("BEGIN IMMEDIATE")
@@ -84,6 +84,9 @@ class SqliteWriter(StatementWriter):
             refusal = 'CONSTRAINT "the file is refused, for the reason printed above" CHECK (due IS NOT NULL)'
             yield self.statement(f"CREATE TEMP TABLE etl_feed_state (due int {refusal})")
             yield self.statement("INSERT INTO temp.etl_feed_state VALUES (1)")
+
+    def lock(self, positions: str) -> str:
+        return ""  # BEGIN IMMEDIATE has locked the database
 
     def seam(self, name: str) -> tuple[str, str]:
         ending, start = super().seam(name)

@@ -63,7 +63,8 @@ class BatchWriter(StatementWriter):
         return self.say(notice) + self.batch(self.stop_if(notice.holds, "The file is refused, for the reason above."))
 
     def skip(self, notice: Notice) -> str:
-        return self.say(notice) + self.batch(f"UPDATE #etl_feed SET skipped = 1 WHERE {notice.holds}")
+        mark = f"UPDATE #etl_feed SET skipped = 1 WHERE {notice.holds}"
+        return self.batch(f"{mark}{self.after_statement()}\nIF {SKIPPED}\n{notice.query}")
 
     def batch(self, sql: str) -> str:
         return self.step_of(sql)
