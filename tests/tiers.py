@@ -18,10 +18,11 @@ LONG_STORIES = (
     "tests/engine/sync/test_large_records.py",
     "tests/engine/sync/test_rewound_tables.py",
 )
+MOST_IN_A_FILE = 8  # of the tests that make databases, evenly spread
 
 
 def mark_heavy(items):
-    """Of the tests that cost much and are alike, leave one unmarked."""
+    """Of the tests that cost much and are alike, leave a few unmarked."""
     stories, cases = defaultdict(list), defaultdict(list)
     for item in items:
         if item.get_closest_marker("heavy"):
@@ -33,12 +34,17 @@ def mark_heavy(items):
         elif {"database", "databases"} & set(item.fixturenames):
             cases[item.path, item.originalname].append(item)
     for alike in stories.values():
-        _keep_one(alike, 0)
-    for (_, name), alike in cases.items():
+        _keep(alike, {0})
+    left = defaultdict(list)
+    for (path, name), alike in cases.items():
         # Not always the first case, which would be Postgres among the receivers and SFTP among the destinations.
-        _keep_one(alike, zlib.crc32(name.encode()) % len(alike))
+        left[path] += _keep(alike, {zlib.crc32(name.encode()) % len(alike)})
+    for alike in left.values():
+        _keep(alike, {number * len(alike) // MOST_IN_A_FILE for number in range(MOST_IN_A_FILE)})
 
 
-def _keep_one(items, kept):
-    for item in items[:kept] + items[kept + 1 :]:
-        item.add_marker(pytest.mark.heavy)
+def _keep(items, places):
+    for place, item in enumerate(items):
+        if place not in places:
+            item.add_marker(pytest.mark.heavy)
+    return [items[place] for place in sorted(places)]
