@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from etl_feed.engine.formats.delimiters import delimiter_problem
+from etl_feed.engine.formats.sql.grid import Grid
 from etl_feed.engine.model.columns import Target
 from etl_feed.engine.model.errors import PermanentError
 from tests.engine.formats.writing import DIALECTS, LITERAL_DIALECTS, column, format_of, key, written
@@ -54,11 +55,11 @@ TEXTS = st.lists(AWKWARD | st.characters(min_codepoint=1, codec="utf-8")).map(""
 def test_text_literals_mean_their_values(name, values):
     speller = format_of(name).literals(column("text"))
     cells = [b"\b" if value is None else value.translate(COPY_ESCAPES).encode() for value in values]
-    form, spelled, width, nulls = speller.spell(cells)
-    assert nulls == values.count(None)
-    literals = [form % each for each in spelled]
+    grid = Grid(b"".join(b"%s\t%s\n" % (cell, cell) for cell in cells), [speller, speller])
+    rows = [line.split(b"\t") for line in grid.joined([b"", b"\t"], b"\n")[0].tobytes().split(b"\n")[:-1]]
+    literals = [first for first, second in rows if first == second]
     assert [read_literal(literal.decode()) for literal in literals] == values
-    assert max(map(len, literals)) <= width
+    assert grid.sizes.tolist() == [list(map(len, row)) for row in rows]
     assert name in ("mysql", "sqlite") or all(re.fullmatch(rb"[ -#%-~]+", literal) for literal in literals)
     for value, cell in zip(values, cells, strict=True):
         if value:

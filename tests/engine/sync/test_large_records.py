@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from etl_feed.engine.model.texts import texts_of
 from etl_feed.engine.sync import buckets, reading, record, spool
-from etl_feed.engine.sync.frames import slots_of, texts_of
+from etl_feed.engine.sync.frames import slots_of
 from tests.engine.sync.observing import moved
 
 KEYS = {"int": "n", "uuid": "md5(n::text)::uuid", "text": """repeat('é"\\,', n % 9) || E'\\n' || n"""}

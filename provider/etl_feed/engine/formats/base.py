@@ -16,11 +16,6 @@ BlockSink = Callable[[bytes], None]
 Pointers = Mapping[str, str | None]
 
 
-def occurrences(byte: bytes, block: bytes) -> int:
-    """For a rare byte this is several times as fast as `count`, which does not use memchr."""
-    return len(block) - len(block.replace(byte, b""))
-
-
 @dataclass(frozen=True)
 class Check:
     """One way in which a value may not fit the receiver."""

@@ -17,13 +17,14 @@ from etl_feed.engine.ledger.rejects import Reject
 from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark
 from etl_feed.engine.model.records import OldTableState
 from etl_feed.engine.model.sqltext import all_of, any_of, array, identifier
+from etl_feed.engine.model.texts import Array
 from etl_feed.engine.source import dates, keys
 from etl_feed.engine.source.old_fingerprint import old_fingerprint
 from etl_feed.engine.source.volatility import may_change_unwritten
 from etl_feed.engine.sync import keyless, lines
 from etl_feed.engine.sync.buckets import Buckets, bits_for
 from etl_feed.engine.sync.decide import State
-from etl_feed.engine.sync.frames import Array, Frame, is_among, positions
+from etl_feed.engine.sync.frames import Frame, is_among, positions
 from etl_feed.engine.sync.reading import SEEN, TableReader, flag
 from etl_feed.engine.sync.record import ENTRY, Record, patched
 from etl_feed.engine.sync.table import Task

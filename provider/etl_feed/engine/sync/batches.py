@@ -14,13 +14,14 @@ from isal.isal_zlib import crc32
 from pydantic import BaseModel
 
 from etl_feed.engine.model.sqltext import all_of
+from etl_feed.engine.model.texts import Texts, unpack
 from etl_feed.engine.parcel.files import open_private
 from etl_feed.engine.source import pieces
 from etl_feed.engine.source.pieces import Batch
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.sync import lines
 from etl_feed.engine.sync.buckets import Buckets, Scratch, bits_for
-from etl_feed.engine.sync.frames import Frame, Texts, positions, unpack
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.reading import LISTED, SEEN, TableReader, Take, most_keys_to_fetch
 from etl_feed.engine.sync.spool import Block, Spool
 

@@ -12,7 +12,8 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from etl_feed.engine.sync.frames import Array, Fields, Frame, Texts, is_among, slots_of, texts_of
+from etl_feed.engine.model.texts import Array, Texts, texts_of
+from etl_feed.engine.sync.frames import Fields, Frame, is_among, slots_of
 
 T = TypeVar("T")
 

@@ -6,10 +6,11 @@ from itertools import count
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Array
 from etl_feed.engine.source.plan import Link, TablePlan
 from etl_feed.engine.sync.buckets import KEY_ONLY, Buckets, Scratch, bits_for
 from etl_feed.engine.sync.decide import Scope
-from etl_feed.engine.sync.frames import Array, Frame
+from etl_feed.engine.sync.frames import Frame
 from etl_feed.engine.sync.references import Pointers, checked_links
 from etl_feed.engine.sync.table import Difference
 

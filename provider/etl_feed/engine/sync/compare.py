@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Array
 from etl_feed.engine.sync import keyless
 from etl_feed.engine.sync.buckets import KEY_ONLY, Buckets, Scratch, each_bucket
 from etl_feed.engine.sync.decide import Rules
-from etl_feed.engine.sync.frames import Array, Frame, is_among
+from etl_feed.engine.sync.frames import Frame, is_among
 from etl_feed.engine.sync.reading import SEEN
 from etl_feed.engine.sync.record import ENTRY, Record
 from etl_feed.engine.sync.spool import Spool

@@ -3,48 +3,20 @@
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from etl_feed.engine.model.texts import Array, Texts, pick, texts, texts_of, unpack
 from etl_feed.engine.source.keys import HASH_LENGTH, HASH_MARK
 
-Array: TypeAlias = NDArray[Any]
-Texts: TypeAlias = Any  # an Arrow array of bytes
 Fields: TypeAlias = np.dtype[np.void]
 
 _SIZES = struct.Struct("<II")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], "<u8")
-
-
-def texts(content: Any, offsets: Array) -> Texts:
-    """The pieces of a buffer between these offsets, not copied."""
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
-
-
-def texts_of(values: Iterable[bytes]) -> Texts:
-    listed = list(values)
-    return texts(b"".join(listed), np.array([0, *accumulate(map(len, listed))]))
-
-
-def unpack(values: Texts) -> tuple[Array, Array]:
-    """Their bytes in a row, and the offsets into those."""
-    _, offset_buffer, content = values.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(values) + 1, values.offset * 4)
-    return np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
-
-
-def pick(values: Texts, indices: Array) -> Texts:
-    buffer = pa.py_buffer(
-        np.ascontiguousarray(indices, np.int64)
-    )  # pa.array would import pandas, where it is installed
-    return values.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer]))
 
 
 def positions(keys: Texts, among: Texts) -> Array:

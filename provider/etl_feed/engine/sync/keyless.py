@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from etl_feed.engine.model.records import Head
 from etl_feed.engine.model.sqltext import identifier
+from etl_feed.engine.model.texts import Array, Texts, texts, texts_of, unpack
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.sync import lines
 from etl_feed.engine.sync.buckets import Buckets, Scratch, bits_for
 from etl_feed.engine.sync.decide import State
 from etl_feed.engine.sync.drift import spelling
-from etl_feed.engine.sync.frames import Array, Frame, Texts, positions, texts, texts_of, unpack
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.reading import TableReader
 from etl_feed.engine.sync.record import ENTRY, Record
 from etl_feed.engine.sync.statements import PLACE

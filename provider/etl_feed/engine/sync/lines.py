@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from etl_feed.engine.sync.frames import Array, Texts, pick, texts
+from etl_feed.engine.model.texts import Array, Texts, pick, texts
 
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
 _SLICE_BYTES = 4_000_000  # a huge value has more line breaks and quotes than we want to list at once

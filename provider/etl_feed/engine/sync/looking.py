@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Texts
 from etl_feed.engine.source.pieces import share_written_since
 from etl_feed.engine.sync.batches import BatchReader, Keeping
 from etl_feed.engine.sync.buckets import Buckets, Scratch, bits_for, each_bucket
 from etl_feed.engine.sync.compare import Look
 from etl_feed.engine.sync.decide import State
-from etl_feed.engine.sync.frames import Frame, Texts, positions
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.reading import LISTED, SEEN, TableReader, Take, flag, most_keys_to_fetch
 from etl_feed.engine.sync.record import ENTRY, Record
 from etl_feed.engine.sync.spool import Spool

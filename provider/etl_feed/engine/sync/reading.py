@@ -9,13 +9,14 @@ import numpy as np
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats.base import BlockSink
 from etl_feed.engine.model.sqltext import all_of
+from etl_feed.engine.model.texts import Array, Texts, texts_of
 from etl_feed.engine.source import keys, pieces
 from etl_feed.engine.source.pieces import Piece
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.source.readers import Read, Reader, read_in_order
 from etl_feed.engine.source.snapshot import Snapshot
 from etl_feed.engine.sync import lines
-from etl_feed.engine.sync.frames import Array, Fields, Frame, Texts, texts_of
+from etl_feed.engine.sync.frames import Fields, Frame
 from etl_feed.engine.sync.statements import Statement, Statements
 
 # What the snapshot has for a key. A stamp of 0 vouches for nothing, and `row` is its number in the spool.

@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from etl_feed.engine.ledger.record import Chunk
 from etl_feed.engine.model.records import Doubt, Head
+from etl_feed.engine.model.texts import texts, unpack
 from etl_feed.engine.sync.buckets import Buckets, each_bucket, in_bucket
 from etl_feed.engine.sync.decide import State
-from etl_feed.engine.sync.frames import Frame, texts, unpack
+from etl_feed.engine.sync.frames import Frame
 
 ENTRY = np.dtype([("digest", "<u8"), ("stamp", "<u8"), ("sequence", "<i4"), ("state", "u1")])
 

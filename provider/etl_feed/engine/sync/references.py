@@ -10,12 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Array, unpack
 from etl_feed.engine.source.links import pointers_query
 from etl_feed.engine.source.plan import Link, TablePlan
 from etl_feed.engine.sync import limits, lines
 from etl_feed.engine.sync.buckets import Buckets
 from etl_feed.engine.sync.compare import MOST_REJECTS, Amendments, Fault
-from etl_feed.engine.sync.frames import Array, Frame, positions, unpack
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.reading import key_conditions
 from etl_feed.engine.sync.table import Difference
 from etl_feed.engine.sync.verdict import FATE, Fate, fates_of

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Array, Texts, pick, texts, unpack
 from etl_feed.engine.sync.buckets import Scratch
-from etl_feed.engine.sync.frames import Array, Texts, pick, texts, unpack
 
 _MOST_BYTES_IN_MEMORY = 1 << 16
 _BYTES_A_BLOCK = 1 << 19

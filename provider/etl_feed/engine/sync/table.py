@@ -13,6 +13,7 @@ from etl_feed.engine.ledger.record import Chunk
 from etl_feed.engine.ledger.rejects import Reject
 from etl_feed.engine.model.errors import ACCEPT, PermanentError
 from etl_feed.engine.model.records import Head, TableCount
+from etl_feed.engine.model.texts import Array, Texts
 from etl_feed.engine.source import dates, keys
 from etl_feed.engine.source.plan import TablePlan
 from etl_feed.engine.sync import keyless
@@ -20,7 +21,7 @@ from etl_feed.engine.sync.batches import Keeping
 from etl_feed.engine.sync.buckets import Buckets, Scratch
 from etl_feed.engine.sync.compare import Amendments, Changes, Comparison, Fault, Look
 from etl_feed.engine.sync.decide import Rules, Scope
-from etl_feed.engine.sync.frames import Array, Frame, Texts, positions
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.looking import Looker, into
 from etl_feed.engine.sync.reading import SEEN, TableReader, flag
 from etl_feed.engine.sync.record import Record

@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
+from etl_feed.engine.model.texts import Array
 from etl_feed.engine.sync.buckets import KEY_ONLY
 from etl_feed.engine.sync.decide import POSSIBLY_HELD, Action, Row, Rules, State, decide
-from etl_feed.engine.sync.frames import Array, Frame, positions
+from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.record import ENTRY
 
 FATE = np.dtype([("row", "<u4"), ("fate", "u1")])

@@ -14,9 +14,9 @@ from etl_feed.engine.formats.base import Output, Writer
 from etl_feed.engine.formats.column_types import Binary, Floating, Moment, Text, Unit, large_binary, large_text
 from etl_feed.engine.formats.sql.dialect import NOT_PRINTABLE_ASCII, USUAL_MAPPING, Dialect, Forms
 from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaping, unicode_escapes
-from etl_feed.engine.formats.sql.packer import LongRow, Shape
 from etl_feed.engine.formats.sql.position import Notice
 from etl_feed.engine.formats.sql.script import folded_up, quoted
+from etl_feed.engine.formats.sql.shapes import LongRow, Shape
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import INTEGER_TYPES, TypeTable, decimal_types
 from etl_feed.engine.model.columns import Column, Kind, Target

@@ -103,10 +103,9 @@ class Dialect(TypedFormat):
         kind = self.literal_kind(column)
         form, null_type = self.forms[kind]
         null = f"CAST(NULL AS {null_type})" if null_type else "NULL"
-        width = prints_plainly(column)
-        if kind is Kind.TEXT and not width:
+        if kind is Kind.TEXT and not prints_plainly(column):
             return Escaped(form.encode(), null.encode(), escaping=self.escaping)
-        return Plain(form.encode(), null.encode(), width)
+        return Plain(form.encode(), null.encode())
 
 
 def widest_decimal(column: Column, max_digits: int) -> str:

@@ -1,4 +1,4 @@
-"""Turns COPY text into SQL literals, a whole column of a block at a time, so that no Python runs per ordinary value.
+"""Turns COPY text into SQL literals, many values at a time.
 
 COPY escapes tabs and backspaces in values, and Postgres text cannot hold NUL. So these three are free to be marks.
 """
@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, count
-from typing import NamedTuple
 
 COPY_OPTIONS = r"FORMAT text, NULL E'\b'"
 NULL = b"\b"
@@ -21,20 +20,10 @@ SAFE_UTF8 = SAFE_ASCII + b"$&*" + bytes(range(0x80, 0x100))
 
 _MOST_PER_BYTE = len(r"\0024")
 _PART_BYTES = 100_000
-_SAMPLE = 64  # values that tell whether a column repeats itself
 
 # Spells a part of a long value when it is called, so that the whole is never in memory in its longer, spelled form.
 Part = Callable[[], bytes]
 Value = bytes | memoryview
-
-
-class Spelled(NamedTuple):
-    """`form % value` is a literal, of at most `width` bytes."""
-
-    form: bytes
-    values: list[bytes]
-    width: int
-    nulls: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,12 +32,14 @@ class Plain:
 
     form: bytes
     null: bytes
-    width: int | None = None  # of the longest value, where that is known
 
-    def spell(self, values: list[bytes]) -> Spelled:
-        if nulls := values.count(NULL):
-            return self._finished(self._wrap(b"\t".join(values)), nulls)
-        return self._untouched(values)
+    @property
+    def safe(self) -> bytes:
+        """The bytes that stand in `form` as COPY writes them."""
+        return SAFE_UTF8
+
+    def spell(self, values: list[bytes]) -> list[bytes]:
+        return self._wrap(b"\t".join(values))
 
     def pieces(self, value: Value, limit: int) -> list[Part]:
         """Literals of at most `limit` bytes, which make up a long value."""
@@ -63,12 +54,6 @@ class Plain:
         before, after = self.form.split(b"%s")
         literals = before + joined.replace(b"\t", after + b"\t" + before) + after
         return (literals.replace(self.form % NULL, self.null) if NULL in joined else literals).split(b"\t")
-
-    def _untouched(self, values: list[bytes]) -> Spelled:
-        return Spelled(self.form, values, len(self.form) + (self.width or max(map(len, values))))
-
-    def _finished(self, literals: list[bytes], nulls: int) -> Spelled:
-        return Spelled(b"%s", literals, max(map(len, literals)), nulls)
 
 
 @dataclass(frozen=True)
@@ -90,24 +75,14 @@ class Escaped(Plain):
 
     escaping: Escaping
 
-    def spell(self, values: list[bytes]) -> Spelled:
-        joined = b"\t".join(values)
-        unsafe = joined.translate(None, self.escaping.safe)
-        if len(unsafe) == len(values) - 1:  # only the tabs are left
-            return self._untouched(values)
-        sample, nulls = values[:_SAMPLE], unsafe.count(NULL)
-        if len(set(sample)) * 2 > len(sample):
-            return self._finished(self._literals(values, joined, unsafe), nulls)
-        # Names of places and kinds repeat, so each is spelled once.
-        distinct = list(set(values))
-        joined = b"\t".join(distinct)
-        literals = self._literals(distinct, joined, joined.translate(None, self.escaping.safe))
-        literal_of = dict(zip(distinct, literals, strict=True))
-        return Spelled(b"%s", list(map(literal_of.__getitem__, values)), max(map(len, literals)), nulls)
+    @property
+    def safe(self) -> bytes:
+        return self.escaping.safe
 
-    def _literals(self, values: list[bytes], joined: bytes, unsafe: bytes) -> list[bytes]:
+    def spell(self, values: list[bytes]) -> list[bytes]:
+        joined = b"\t".join(values)
         literals = self._wrap(joined.replace(b"'", b"''"))
-        needs_escaping = unsafe.translate(None, b"'" + NULL).split(b"\t")
+        needs_escaping = joined.translate(None, self.safe + b"'" + NULL).split(b"\t")
         if odd := b"\0".join(compress(values, needs_escaping)):
             escaped = self.escaping.literals(_undo_copy_escapes(odd))
             for row, literal in zip(compress(count(), needs_escaping), escaped, strict=True):

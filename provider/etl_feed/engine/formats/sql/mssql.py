@@ -23,9 +23,9 @@ from etl_feed.engine.formats.column_types import (
 )
 from etl_feed.engine.formats.sql.dialect import NOT_PRINTABLE_ASCII, USUAL_MAPPING, Dialect, Forms
 from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaped, Escaping, Plain, utf8_hex, utf16_hex
-from etl_feed.engine.formats.sql.packer import Shape
 from etl_feed.engine.formats.sql.position import Number
 from etl_feed.engine.formats.sql.script import quoted
+from etl_feed.engine.formats.sql.shapes import Shape
 from etl_feed.engine.formats.sql.transact_sql import COMMON_TYPES, CREATE_STATE, FILL_STATE, BatchWriter
 from etl_feed.engine.formats.type_names import TypeTable
 from etl_feed.engine.model.columns import Column, Kind, Target

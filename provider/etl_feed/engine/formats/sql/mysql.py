@@ -25,9 +25,9 @@ from etl_feed.engine.formats.column_types import (
 )
 from etl_feed.engine.formats.sql.dialect import CONTROL_CHARACTERS, USUAL_MAPPING, Dialect
 from etl_feed.engine.formats.sql.literals import SAFE_UTF8, Escaping, utf8_hex
-from etl_feed.engine.formats.sql.packer import Shape
 from etl_feed.engine.formats.sql.position import Notice, Number
 from etl_feed.engine.formats.sql.script import LONGEST_WAIT, quoted
+from etl_feed.engine.formats.sql.shapes import Shape
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import Column, Kind, Referrer, Target

@@ -30,9 +30,9 @@ from etl_feed.engine.formats.sql.dialect import (
     empty_key,
 )
 from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaping, unicode_escapes
-from etl_feed.engine.formats.sql.packer import LongRow, Shape
 from etl_feed.engine.formats.sql.position import Notice
 from etl_feed.engine.formats.sql.script import folded_up, quoted
+from etl_feed.engine.formats.sql.shapes import LongRow, Shape
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import Column, Kind, Target

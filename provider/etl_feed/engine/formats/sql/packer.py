@@ -1,63 +1,23 @@
 """Packs rows of literals into statements that stay within a dialect's limits."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from etl_feed.engine.formats.base import occurrences
-from etl_feed.engine.formats.sql.literals import NULL, Part, Plain, Spelled
-from etl_feed.engine.model.columns import Column
+import numpy as np
+
+from etl_feed.engine.formats.sql.grid import Grid
+from etl_feed.engine.formats.sql.literals import Part, Plain
+from etl_feed.engine.formats.sql.shapes import ROW_COUNT, LongRow, Shape
+from etl_feed.engine.model.texts import Array
 
 if TYPE_CHECKING:
     from etl_feed.engine.formats.sql.statements import StatementWriter
 
 # A block is worked on in slices that stay in the processor's cache.
-_SLICE_BYTES = 100_000
-_HUGE_ROW_BYTES = 500_000
-
-ROW_COUNT = "\0"  # in a shape's tail, stands for the number of rows in the statement
-
-
-@dataclass(frozen=True)
-class LongRow:
-    """A row with a long value. In a huge one, short marks stand for the literals until they are written."""
-
-    values: list[list[str]]  # for each column, the literals that make up its value
-    marked: Sequence[Sequence[Part]] = ()
-
-    def size(self) -> int:
-        written = sum(len(piece) for pieces in self.values for piece in pieces)
-        return written + sum(len(part()) for parts in self.marked for part in parts)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A statement over many rows: head, row, between, row, ..., tail. A row has a lead before each value."""
-
-    columns: Sequence[Column]
-    head: str
-    leads: Sequence[str]
-    row_end: str
-    between: str
-    tail: str = ""
-
-    @classmethod
-    def of_lists(
-        cls,
-        columns: Sequence[Column],
-        head: str,
-        tail: str = "",
-        *,
-        around: tuple[str, str] = ("(", ")"),
-        between: str = ",\n",
-    ) -> "Shape":
-        return cls(columns, head, [around[0], *[","] * (len(columns) - 1)], around[1], between, tail)
-
-    def with_row(self, values: Iterable[str]) -> str:
-        row = "\n".join(lead + value for lead, value in zip(self.leads, values, strict=True))
-        return self.head + row + self.row_end + self.tail.replace(ROW_COUNT, "1")
+_SLICE_BYTES = 300_000
+_HUGE_ROW_BYTES, _HUGE_VALUE_BYTES = 500_000, 100_000
 
 
 class Packer:
@@ -69,7 +29,6 @@ class Packer:
         self._max_rows = max_rows
         self._long_row = long_row
         self._spellers = [writer.dialect.literals(column) for column in shape.columns]
-        self._nulls_met = [0] * len(shape.columns)
         self._part_size = writer.output.part_size
         self._max_statement = min(
             writer.max_statement, self._part_size // 8 if self._part_size else writer.max_statement
@@ -82,9 +41,9 @@ class Packer:
             end = block.find(b"\n", start + _SLICE_BYTES) + 1 or len(block)
             last_row = block.rfind(b"\n", start, end - 1) + 1 or start
             if end - last_row <= _HUGE_ROW_BYTES:
-                yield from self._slice(block[start : end - 1])
+                yield from self._slice(block[start:end])
             else:
-                yield from self._slice(block[start : last_row - 1]) if last_row > start else ()
+                yield from self._slice(block[start:last_row]) if last_row > start else ()
                 pieces = self._huge_row(memoryview(block)[last_row : end - 1])
                 yield from [b"".join(pieces)] if self._part_size else pieces
             start = end
@@ -95,9 +54,8 @@ class Packer:
         marked: list[Sequence[Part]] = []
         for speller, (tab, end) in zip(self._spellers, pairwise(tabs), strict=True):
             value = line[tab + 1 : end]
-            if len(value) <= _SLICE_BYTES:
-                spelled = speller.spell([bytes(value)])
-                values.append(self._pieces(speller, spelled.form % spelled.values[0], bytes(value)))
+            if len(value) <= _HUGE_VALUE_BYTES:
+                values.append(self._pieces(speller, bytes(value)))
                 continue
             literals = [speller.parts(value)]
             if self._writer.cuts_literals:
@@ -108,68 +66,42 @@ class Packer:
             yield from (part() for part in marked[int(text)]) if position % 2 else [text.encode()]
 
     def _slice(self, text: bytes) -> Iterator[bytes]:
-        across = len(self._spellers)
-        cells = text.replace(b"\n", b"\t").split(b"\t")
-        columns = self._spell(cells, occurrences(NULL, text))
-        long_rows = sorted({row for column in columns for row in self._long_rows(column)})
-        lines = text.split(b"\n") if long_rows else []
-
-        row_form, row_width = self._row_form(columns)
-        per_statement = max(1, min(self._max_rows, self._max_statement // row_width))
-        start = 0
+        shape, max_literal = self._shape, self._writer.max_literal
+        grid = Grid(text, self._spellers)
+        widths = grid.sizes.max(axis=0).tolist()
+        leads, row_width = self._leads(widths)
+        content, offsets = grid.joined(leads, (shape.row_end + shape.between).encode())
+        per_statement, start = max(1, min(self._max_rows, self._max_statement // row_width)), 0
+        long_rows = np.flatnonzero((grid.sizes > max_literal).any(axis=1)).tolist() if max(widths) > max_literal else []
         for row in long_rows:
             # Rows keep their order, since one may refer to an earlier one.
-            yield from self._packed(row_form, cells, range(start, row, per_statement))
-            spelled = cells[row * across : (row + 1) * across]
-            values = zip(self._spellers, columns, spelled, lines[row].split(b"\t"), strict=True)
-            pieces = [self._pieces(s, c.form % cell, raw) for s, c, cell, raw in values]
-            yield self._long_row(LongRow(pieces)).encode()
+            yield from self._packed(content, offsets, range(start, row, per_statement))
+            yield self._long_row(LongRow(list(map(self._pieces, self._spellers, grid.values_of(row))))).encode()
             start = row + 1
-        yield from self._packed(row_form, cells, range(start, len(cells) // across, per_statement))
+        yield from self._packed(content, offsets, range(start, len(grid.sizes), per_statement))
 
-    def _spell(self, cells: list[bytes], nulls: int) -> list[Spelled]:
-        """Changes `cells`. Columns that have had NULLs go first: once all are found, short plain ones need no look."""
-        across = len(self._spellers)
-        columns = {}
-        for position in sorted(range(across), key=self._nulls_met.__getitem__, reverse=True):
-            speller = self._spellers[position]
-            values = cells[position::across] if nulls or not speller.width else []
-            columns[position] = column = speller.spell(values)
-            if column.values is not values:
-                cells[position::across] = column.values
-            nulls -= column.nulls
-            self._nulls_met[position] += column.nulls
-        return [columns[position] for position in range(across)]
-
-    def _long_rows(self, column: Spelled) -> list[int]:
-        if column.width <= self._writer.max_literal:
-            return []
-        room = self._writer.max_literal - len(column.form % b"")
-        return [row for row, value in enumerate(column.values) if len(value) > room]
-
-    def _pieces(self, speller: Plain, literal: bytes, value: bytes) -> list[str]:
-        limit = self._writer.max_literal
+    def _pieces(self, speller: Plain, value: bytes) -> list[str]:
+        limit, [literal] = self._writer.max_literal, speller.spell([value])
         if self._writer.cuts_literals and len(literal) > limit:
             return [piece().decode() for piece in speller.pieces(value, limit)]
         return [literal.decode()]
 
-    def _row_form(self, columns: list[Spelled]) -> tuple[bytes, int]:
-        """A row with %s for each value, and the most bytes that it can come to."""
-        form, width, line = b"", len(self._shape.row_end + self._shape.between), 0
-        for lead, column in zip(self._shape.leads, columns, strict=True):
-            needed = len(lead) + min(column.width, self._writer.max_literal)
-            if form and self._writer.max_line and line + needed > self._writer.max_line:
-                form, line = form + b"\n", 0
-            form += lead.replace("%", "%%").encode() + column.form
-            width, line = width + needed, line + needed
-        return form + self._shape.row_end.encode(), width
+    def _leads(self, widths: list[int]) -> tuple[list[bytes], int]:
+        """What stands before each literal of a row, and the most bytes that the row can come to."""
+        leads, row_width, line = list[bytes](), len(self._shape.row_end + self._shape.between), 0
+        for lead, width in zip(self._shape.leads, widths, strict=True):
+            needed, line_break = len(lead) + min(width, self._writer.max_literal), ""
+            if leads and self._writer.max_line and line + needed > self._writer.max_line:
+                line_break, line = "\n", 0
+            leads.append((line_break + lead).encode())
+            row_width, line = row_width + needed, line + needed
+        return leads, row_width
 
-    def _packed(self, row_form: bytes, cells: list[bytes], first_rows: range) -> Iterator[bytes]:
-        shape, across = self._shape, len(self._spellers)
+    def _packed(self, content: Array, offsets: Array, first_rows: range) -> Iterator[bytes]:
+        shape = self._shape
         for first in first_rows:
             rows = min(first_rows.step, first_rows.stop - first)
             before, after = self._writer.frame()
-            form = (row_form + shape.between.encode()) * (rows - 1) + row_form
-            values = form % tuple(cells[first * across : (first + rows) * across])
+            values = content[offsets[first] : offsets[first + rows] - len(shape.between.encode())]
             tail = shape.tail.replace(ROW_COUNT, str(rows)) + after
-            yield b"".join([(before + shape.head).encode(), values, tail.encode()])
+            yield b"".join([(before + shape.head).encode(), values.data, tail.encode()])

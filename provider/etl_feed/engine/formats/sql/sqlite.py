@@ -13,9 +13,9 @@ from etl_feed.engine.formats.base import Output, Writer
 from etl_feed.engine.formats.column_types import MAX_VALUE_BYTES, Binary, Floating, Moment, Text, integer
 from etl_feed.engine.formats.sql.dialect import CONTROL_CHARACTERS, Dialect
 from etl_feed.engine.formats.sql.literals import SAFE_UTF8, Escaping, utf8_hex
-from etl_feed.engine.formats.sql.packer import Shape
 from etl_feed.engine.formats.sql.position import Notice
 from etl_feed.engine.formats.sql.script import LONGEST_WAIT, digest, quoted
+from etl_feed.engine.formats.sql.shapes import Shape
 from etl_feed.engine.formats.sql.statements import StatementWriter
 from etl_feed.engine.formats.type_names import TypeTable, decimal_types
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind, Target

@@ -10,12 +10,10 @@ from typing import ClassVar
 from etl_feed.engine.formats.base import BlockSink, Pointers
 from etl_feed.engine.formats.column_types import Text, prints_plainly
 from etl_feed.engine.formats.sql.dialect import Dialect
-from etl_feed.engine.formats.sql.packer import LongRow, Packer, Shape
 from etl_feed.engine.formats.sql.position import TIME
 from etl_feed.engine.formats.sql.script import ScriptWriter, in_utc
+from etl_feed.engine.formats.sql.shapes import LongRow, Shape
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind, Referrer, Target
-
-_WRITE_BYTES = 2_000_000
 
 
 class StatementWriter(ScriptWriter[Dialect]):
@@ -165,22 +163,15 @@ class StatementWriter(ScriptWriter[Dialect]):
         self, shape: Shape, max_rows: int, long_row: Callable[[LongRow], str], picks: Sequence[int] = ()
     ) -> AbstractContextManager[BlockSink]:
         """`picks` says which of a row's values each of the shape's columns takes, if one is taken twice."""
+        from etl_feed.engine.formats.sql.packer import Packer  # Arrow is slow to load, and checks need none
+
         packer = Packer(self, shape, max_rows, long_row)
 
         def write(block: bytes) -> None:
             if len(set(picks)) < len(picks):
                 rows = (line.split(b"\t") for line in block.split(b"\n")[:-1])
                 block = b"".join(b"\t".join([row[pick] for pick in picks]) + b"\n" for row in rows)
-            if self.output.part_size:
-                for statement in packer.statements(block):
-                    self.put(statement)
-                return
-            parts, size = [], 0
-            for part in packer.statements(block):
-                parts.append(part)
-                if (size := size + len(part)) > _WRITE_BYTES:
-                    self.output.write(b"".join(parts))
-                    parts, size = [], 0
-            self.output.write(b"".join(parts))
+            for statement in packer.statements(block):
+                self.put(statement)
 
         return nullcontext(write)

@@ -20,9 +20,9 @@ from etl_feed.engine.formats.sql.dialect import (
     empty_key,
 )
 from etl_feed.engine.formats.sql.literals import SAFE_ASCII, Escaping, unicode_escapes
-from etl_feed.engine.formats.sql.packer import ROW_COUNT, Shape
 from etl_feed.engine.formats.sql.position import Number
 from etl_feed.engine.formats.sql.script import digest, quoted
+from etl_feed.engine.formats.sql.shapes import ROW_COUNT, Shape
 from etl_feed.engine.formats.sql.transact_sql import COMMON_TYPES, CREATE_STATE, FILL_STATE, BatchWriter
 from etl_feed.engine.formats.type_names import TypeTable
 from etl_feed.engine.model.columns import Column, Kind, Target
