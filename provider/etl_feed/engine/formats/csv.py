@@ -15,7 +15,6 @@ from etl_feed.engine.model.columns import Column, Kind
 from etl_feed.engine.model.sqltext import literal
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_SLICE_BYTES = 250_000
 
 
 class Csv(PostgresTypes):
@@ -58,8 +57,10 @@ class CsvWriter(MemberWriter):
         return (bom + (f"{names}\r\n" if self._options.csv_header else "")).encode()
 
     def records(self, columns: Sequence[Column], block: bytes) -> Iterator[tuple[int, Iterable[bytes]]]:
+        from etl_feed.engine.formats.row_ends import with_crlf  # NumPy is slow to load, and checks need none
+
         for run in runs_of_rows(block, self.output, is_csv=True):
-            yield len(run) + (run.count(b"\n") if self.output.part_size else 0), _with_crlf(run)
+            yield len(run) + (run.count(b"\n") if self.output.part_size else 0), with_crlf(run)
 
     def _heading(self, name: str) -> str:
         if self._options.for_spreadsheet and name.startswith(_FORMULA_STARTS):
@@ -67,20 +68,6 @@ class CsvWriter(MemberWriter):
         if set(name) & {self._options.csv_delimiter, *'"\r\n'}:
             return '"' + name.replace('"', '""') + '"'
         return name
-
-
-def _with_crlf(block: bytes) -> Iterator[bytes]:
-    """Ends records with CR LF, and leaves the line breaks inside quotes as they are. A long value goes in slices."""
-    quoted = 0  # 1 if the slice starts inside quotes
-    for start in range(0, len(block), _SLICE_BYTES):
-        converted = block[start : start + _SLICE_BYTES].replace(b"\n", b"\r\n")
-        parts = converted.split(b'"')
-        inside_quotes = b'"'.join(parts[1 - quoted :: 2])
-        if b"\n" in inside_quotes:
-            parts[1 - quoted :: 2] = inside_quotes.replace(b"\r\n", b"\n").split(b'"')
-            converted = b'"'.join(parts)
-        quoted = (quoted + len(parts) - 1) % 2
-        yield converted
 
 
 FORMAT = Csv
