@@ -1,5 +1,6 @@
 """One process's work on one tenant after another."""
 
+import contextvars
 import logging
 import signal
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 from etl_feed.cli.progress import Advance
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.cancellation import Cancellation
+from etl_feed.engine.model.errands import Errand
 from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError
 from etl_feed.engine.run.roster import PAUSED
 from etl_feed.engine.run.runlog import logger
@@ -68,7 +70,7 @@ class Worker:
         try:
             with log_lines_to(emit):
                 access = Access(feed, self._connections, self._cancellation)
-                result = self._task(access, lambda *state: emit(Advance(*state)))
+                result = _off_the_main_thread(lambda: self._task(access, lambda *state: emit(Advance(*state))))
         except EtlFeedError as error:
             result = Result(feed.tenant, False, explain(error))
         except Exception as error:  # not even a bug may stop the other tenants
@@ -80,6 +82,15 @@ class Worker:
         """Safe in a signal handler: the locks that cancelling takes may be held by the code that it interrupted."""
         self.stopped = True
         threading.Thread(target=self._cancellation.cancel, daemon=True).start()
+
+
+def _off_the_main_thread(work: Callable[[], Result]) -> Result:
+    """The main one stays free for signals, so the work need not hand over each of its queries."""
+    errand = Errand(work)
+    threading.Thread(target=contextvars.copy_context().run, args=(errand.run,), name="etl-feed", daemon=True).start()
+    while not errand.wait(0.2):  # a signal that another thread took is handled only when this one wakes
+        pass
+    return errand.result()
 
 
 def not_started(tenant: str) -> Result:

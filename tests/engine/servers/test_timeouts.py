@@ -1,5 +1,9 @@
 """Limits that a server sets, and what we say when it ends a session."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
 import pytest
 
 from etl_feed.engine.database import Database, DatabaseError
@@ -18,6 +22,21 @@ def test_no_timeout_of_the_source_or_the_ledger_ends_a_run(rig):
         database.execute("; ".join(timeouts))
     assert rig.run() == {"expense": 2}
     assert rig.received("SELECT count(*) FROM expense") == [2]
+
+
+@pytest.mark.parametrize("in_main_thread", [True, False])
+def test_each_silent_query_is_given_up_in_any_thread(rig, in_main_thread):
+    def wait_twice():
+        with Database("the source", rig.source.params) as source:
+            source.limit_waiting(timedelta(seconds=1))
+            for _ in range(2):
+                with pytest.raises(DatabaseError, match="Nothing came from the source for 1 s"):
+                    source.execute("SELECT pg_sleep(200)")
+                assert source.value("SELECT 1") == 1
+                time.sleep(1.2)  # with nothing to watch
+
+    with ThreadPoolExecutor() as threads:
+        wait_twice() if in_main_thread else threads.submit(wait_twice).result()
 
 
 def test_a_session_that_was_ended_while_idle_is_opened_again(rig):

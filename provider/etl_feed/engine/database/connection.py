@@ -16,7 +16,7 @@ import psycopg2.extras
 
 from etl_feed.engine.database.errors import DatabaseError, connect_error, query_error
 from etl_feed.engine.model.cancellation import Cancellation
-from etl_feed.engine.model.errands import Errand, Runner
+from etl_feed.engine.model.errands import Errand, Supervisor
 from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.sqltext import literal
 
@@ -82,7 +82,7 @@ class Database:
         self._silent_seconds = 0
         self._refused: set[str] = set()
         self._connection = self._connect()
-        self._worker = Runner("etl-feed-sql")
+        self._supervisor = Supervisor("etl-feed-sql")
         release = self._connection.server_version // 10_000
         if release < _OLDEST_SERVER:
             self.close()
@@ -119,7 +119,7 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        self._worker.close()
+        self._supervisor.close()
         self._connection.close()
 
     def limit_waiting(self, patience: timedelta, hurry: Cancellation | None = None) -> None:
@@ -249,38 +249,29 @@ class Database:
             cursor = self._connection.cursor()
             if self._cancellation is None and self._patience is None:
                 return work(cursor)
-            return self._call_in_worker(lambda: work(cursor))
+            return self._call_supervised(lambda: work(cursor))
         except psycopg2.Error as error:
             if self._cancellation:
                 self._cancellation.check()
             raise query_error(error, self.label, self._connection) from None
 
-    def _call_in_worker(self, work: Callable[[], T]) -> T:
-        # Python runs signal handlers only in a main thread that is not inside libpq.
+    def _call_supervised(self, work: Callable[[], T]) -> T:
         call = Errand(work)
         abort = partial(self._abort, call)
-        with self._cancellation.interrupting(abort) if self._cancellation else nullcontext():
-            self._worker.start(call)
-            try:
-                self._wait_for(call)
-            except BaseException:
-                abort()
-                call.wait()
-                raise
-            return call.result()
-
-    def _wait_for(self, call: Errand[Any]) -> None:
         self._silent_seconds = 0  # counted, so that a process that was frozen does not blame the server
-        while not call.wait(1):
-            self._silent_seconds += 1
-            if self._hurry and self._silent_seconds >= _SECONDS_TO_FINISH:
-                self._hurry.check()
-            if self._patience and self._silent_seconds >= self._patience.total_seconds():
-                raise DatabaseError(
-                    f"Nothing came from {self.label} for {self._silent_seconds:,} s. The next attempt starts again; "
-                    "if its queries do take that long, raise `query_timeout`.",
-                    _SILENT,
-                )
+        with self._cancellation.interrupting(abort) if self._cancellation else nullcontext():
+            return self._supervisor.carry_out(call, self._count_silence, abort)
+
+    def _count_silence(self) -> None:
+        self._silent_seconds += 1
+        if self._hurry and self._silent_seconds >= _SECONDS_TO_FINISH:
+            self._hurry.check()
+        if self._patience and self._silent_seconds >= self._patience.total_seconds():
+            raise DatabaseError(
+                f"Nothing came from {self.label} for {self._silent_seconds:,} s. The next attempt starts again; "
+                "if its queries do take that long, raise `query_timeout`.",
+                _SILENT,
+            )
 
     def _abort(self, call: Errand[Any]) -> None:
         """Stop the query, and free the caller even if the server cannot be reached."""

@@ -19,8 +19,8 @@ _KNOWN_ELSEWHERE = """
 
 
 def shapes(ledger: Database, stream_id: int | None) -> dict[str, Shape]:
-    rows = ledger.rows("SELECT target, shape FROM etl_feed.shape WHERE stream_id = %s", [stream_id])
-    return {target: Shape.model_validate(shape) for target, shape in rows}
+    rows = ledger.rows("SELECT target, shape::text FROM etl_feed.shape WHERE stream_id = %s", [stream_id])
+    return {target: Shape.model_validate_json(shape) for target, shape in rows}
 
 
 def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:

@@ -1,9 +1,9 @@
 """The manifest, which tenants' programs read: keys may be added, but none may change or go."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
 
 SUFFIX = ".manifest.json"
 VERSION = 1
@@ -89,4 +89,5 @@ class Manifest(ManifestHead):
 
     def text(self) -> str:
         lists = {"files", "tables", "schema_changes"}  # last, for people who read it
-        return json.dumps(self.model_dump(exclude=lists) | self.model_dump(include=lists), indent=2) + "\n"
+        ordered = self.model_dump(exclude=lists) | self.model_dump(include=lists)
+        return to_json(ordered, indent=2, ensure_ascii=True).decode() + "\n"  # json.dumps indents slowly

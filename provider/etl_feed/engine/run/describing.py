@@ -61,4 +61,5 @@ def _changes(plan: TablePlan, file_format: Format, before: Shape) -> Iterator[Sc
 
 def _columns(plan: TablePlan) -> dict[str, Column]:
     """By the source's name."""
-    return {c.name: replace(c, name=plan.shape.aliases.get(c.name, c.name)) for c in plan.target.columns}
+    aliases = plan.shape.aliases
+    return {c.name: replace(c, name=aliases[c.name]) if c.name in aliases else c for c in plan.target.columns}
