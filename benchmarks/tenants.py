@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ from benchmarks.estate import DAG_FILE, ROWS, Estate
 from sandbox import folders
 from sandbox.airflow import Airflow
 from sandbox.postgres import Postgres
+from sandbox.processes import wait_until
 from sandbox.proxy import Proxy
 from sandbox.releases import released_code
 from sandbox.sftp import Sshd
@@ -38,6 +40,8 @@ def scheduling(estate: Estate, feeds: Sequence[Path], slots: int, **connections:
     env |= {"AIRFLOW__CORE__PARALLELISM": str(slots), "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO"}
     env |= {"AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "1", "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "300"}
     with Airflow(estate.postgres.create_database(), dags, connections=connections, env=env) as airflow:
+        for feed in feeds:  # no DAG run pays for Airflow's start
+            airflow.wait_for_dag(json.loads(feed.read_text())["name"])
         yield airflow
 
 
@@ -46,7 +50,11 @@ def _dag_run(estate: Estate, airflow: Airflow, feed: Path, ends_as: str = "succe
     dag_id = json.loads(feed.read_text())["name"]
     airflow.unpause(dag_id)
     before = _cpu_of(airflow)
-    require("The DAG run's state", airflow.wait_for_run(dag_id, airflow.trigger(dag_id)), ends_as)
+    run_id = airflow.trigger(dag_id)
+    # A shard's task shows no progress for minutes, but its tenants' runs do.
+    progress = partial(estate.ledger.query, "SELECT max(id) FROM etl_feed.run")
+    wait_until(lambda: airflow.runs(dag_id)[run_id] in ("success", "failed"), dag_id, interval=2, progress=progress)
+    require("The DAG run's state", airflow.runs(dag_id)[run_id], ends_as)
     cpu = _cpu_of(airflow) - before
     estate.check_deliveries(feed)
     [(start, end)] = airflow.metadata.query("SELECT start_date, end_date FROM dag_run WHERE dag_id = %s", [dag_id])

@@ -203,3 +203,12 @@ def test_columns_that_the_role_may_not_read_are_left_out(cli, init, rig, tmp_pat
     assert "No column looks secret" in init().out
     assert "This role may not read salary." in (tmp_path / "shop.yaml").read_text()
     assert "1 row" in cli("run", tmp_path / "shop.yaml").out
+
+
+def test_a_column_without_values_is_not_taken_for_the_tenants(rig, init, tmp_path):
+    rig.source.execute(
+        """DROP TABLE item; CREATE TABLE sale (id int PRIMARY KEY, tenant_id int, company_id int);
+           INSERT INTO sale VALUES (1, NULL, 7)"""
+    )
+    assert "No row has a value in tenant_id" in init().out
+    assert load_feed(tmp_path / "shop.yaml").tenant_column == "company_id"

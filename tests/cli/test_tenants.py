@@ -1,5 +1,8 @@
 """The commands on tenants that come from a table, rest, or leave."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.operators.mapping import Customers
@@ -18,7 +21,9 @@ def states(cli, rig, status=0):
 def test_every_command_takes_queried_tenants(cli, rig, customers, database, tmp_path):
     file = rig.feed_file()
     customers.change("initech", active=False, folder="/absent")
-    assert "Paused, and not checked: initech" in cli("check", file).out
+    assert cli("check", file).out.endswith("Paused, and not checked: initech\nOf 3 tenants: 2 OK, 1 paused.\n")
+    for named in ["run"], ["run", "--dry-run"], ["resend", "--from-sequence", 1]:
+        assert "It is paused, so nothing was done" in cli(*named, file, "--tenant", "initech", status=1).out
     assert "acme: OK. Would send 2 rows" in cli("run", file, "--dry-run").out
     assert cli("run", file, "--output", "json").tenants["initech"]["paused"]
     cli("download", file, "--tenant", "globex", "--to", tmp_path / "copy")
@@ -55,6 +60,39 @@ def test_those_who_rest_or_have_left_are_not_late_and_a_failed_query_hides_nobod
     assert "gave no row" in cli("run", rig.feed_file(), status=1).err
     unchanged = {"acme": "LEFT", "globex": "PAUSED", "initech": "OK", "hooli": "OK"}
     assert states(cli, rig, 1) == {**unchanged, "(all tenants)": "ERROR"}
+
+
+def test_a_newcomer_is_late_only_once_it_has_missed_a_run(cli, rig, customers):
+    def pass_days(count):
+        rig.ledger.execute(
+            """UPDATE etl_feed.listing SET read_at = now() - %(ago)s::interval, tenants = (
+                   SELECT json_agg(one::jsonb || jsonb_build_object('arrived_at', now() - %(ago)s::interval))
+                   FROM json_array_elements(tenants::json) one)""",
+            {"ago": f"{count} days"},
+        )
+
+    rig.configure(schedule="@daily")
+    cli("run", rig.feed_file())
+    customers.sign_up("hooli")
+    assert states(cli, rig)["hooli"] == "NEW"
+    cli("run", rig.feed_file(), "--tenant", "acme")
+    assert states(cli, rig)["hooli"] == "NEW"
+    pass_days(2)
+    customers.sign_up("umbrella")
+    assert [states(cli, rig, 1)[tenant] for tenant in ("hooli", "umbrella")] == ["LATE", "LATE"]
+    cli("run", rig.feed_file(), "--tenant", "acme")
+    assert states(cli, rig, 1)["hooli"] == "LATE"
+
+
+def test_status_gives_a_shared_cause_once_with_one_command(cli, rig, customers):
+    rig.source.execute("ALTER TABLE item RENAME TO aside")
+    cli("run", rig.feed_file(), status=1)
+    rig.source.execute("ALTER TABLE aside RENAME TO item")
+    said = cli("status", rig.feed_file(), status=1).out
+    assert "The same goes for globex" in said
+    [command] = re.findall("Once the cause is gone: airflow etl-feed (.*)", said)
+    cli(*shlex.split(command))
+    assert set(states(cli, rig).values()) == {"OK"}
 
 
 def test_forget_leaves_no_trace_of_a_leaver_and_all_of_the_others(cli, rig, customers):

@@ -216,6 +216,14 @@ def test_a_shard_serves_the_others_and_then_waits_for_a_claim_without_its_slot(o
     assert announced(run) == ["acme", "globex", "initech"]
 
 
+def test_there_are_no_more_shards_than_tasks_that_can_run_at_once(one_shard, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "2")
+    one_shard.rig.configure(shards=8)
+    run = one_shard.dag_run()
+    run.run("tenants")
+    assert run.results["tenants"] == ["acme and 1 more", "globex"]
+
+
 def test_tenants_whose_server_hangs_do_not_hold_up_their_shard(one_shard):
     from concurrent.futures import ThreadPoolExecutor
 

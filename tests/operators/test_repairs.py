@@ -11,7 +11,7 @@ from etl_feed.engine.ledger import deliveries
 from etl_feed.engine.ledger.schema import connect_ledger
 from etl_feed.engine.model.errors import EtlFeedError
 from etl_feed.engine.run.pipeline import Pipeline
-from tests.operators.mapping import Customers
+from tests.operators.mapping import Customers, MappedRun
 from tests.operators.tasks import DagRun, add_globex, dag_of, feed_of
 
 ACME = {"tenants": "acme"}
@@ -225,3 +225,20 @@ def test_a_shard_that_dies_right_after_its_rewind_still_owes_the_file(rig, datab
         assert run.run("tenants", "send_0") == "up_for_retry"
     assert run.run("send_0", "roll_up") == "success"
     customers.assert_equal("acme", database())
+
+
+@pytest.mark.parametrize(
+    ("layout", "asked"),
+    [("steps", {"resend_from": 1}), ("compact", {"rewind_to": "all"}), ("mapped", {"accept": True}), ("steps", {})],
+)
+def test_a_run_that_names_a_paused_tenant_fails_for_it_alone(rig, layout, asked):
+    add_globex(rig)
+    feed_of(rig)
+    rig.run(), rig.run(tenant="globex")
+    rig.empty_inbox()
+    rig.settings["tenants"][0]["paused"] = True
+
+    run = MappedRun(dag_of(rig, layout=layout), conf={"tenants": "acme, globex", **asked})
+    run.run()
+    assert (run.states["roll_up"], rig.on_server()) == ("failed", [])
+    assert "1 of 2 tenant(s) failed:\nacme: FAILED at preflight: It is paused" in str(run.errors["roll_up"])

@@ -6,7 +6,7 @@ from etl_feed.cli.console import Console
 from etl_feed.cli.run import pipeline_for
 from etl_feed.cli.selection import parsed, select_named
 from etl_feed.cli.tenants import conclude, for_each
-from etl_feed.cli.worker import Result
+from etl_feed.cli.worker import Result, paused
 from etl_feed.engine.feed.times import Moment, instant
 from etl_feed.engine.model.errors import FeedError
 from etl_feed.engine.run.work import Access, Progress
@@ -16,6 +16,8 @@ def resend(args: Namespace, console: Console) -> bool:
     feed, tenants = select_named(args)
 
     def task(access: Access, progress: Progress) -> Result:
+        if access.feed.paused:
+            return paused(access.feed.tenant, named=not args.every_tenant)
         return Result(access.feed.tenant, True, pipeline_for(args, access, progress).resend(args.from_sequence))
 
     return conclude(feed.name, for_each(tenants, task, args, console), console)

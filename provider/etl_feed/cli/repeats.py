@@ -19,6 +19,10 @@ def for_any_tenant(text: str, feed: TenantFeed) -> str:
     return _words(tuple(names)).sub(lambda found: names[found[0]], text)
 
 
+def without_id(text: str, tenant: str) -> str:
+    return _words((tenant,)).sub("<tenant>", text) if tenant in text else text
+
+
 def for_any_table(text: str, feed: TenantFeed) -> tuple[str, str | None]:
     """With a placeholder for the first table that it names, and that table."""
     names = tuple(name for table in feed.tables for name in (table.name, table.target))

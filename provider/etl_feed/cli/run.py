@@ -30,7 +30,7 @@ from etl_feed.hooks import AirflowConnections
 def run(args: Namespace, console: Console) -> bool:
     feed, tenants = select(args, None if args.dry_run else _listed(args))
     if args.dry_run:
-        results = for_each(tenants, _dry_run, args, console, _preview_lines)
+        results = for_each(tenants, partial(_dry_run, args), args, console, _preview_lines)
     else:
         results = for_each(tenants, partial(_run, args), args, console)
         _alert(tenants, results, console)
@@ -66,7 +66,7 @@ def _visit(progress: Progress) -> Iterator[None]:
 
 def _run(args: Namespace, access: Access, progress: Progress) -> Result:
     if access.feed.paused:
-        return paused(access.feed.tenant)
+        return paused(access.feed.tenant, named=bool(args.tenant))
     outcome = pipeline_for(args, access, progress).run()
     details = {
         "step": outcome.step,
@@ -87,9 +87,9 @@ def _alert(tenants: Sequence[TenantFeed], results: Sequence[Result], console: Co
         send_alert(tenants, outcomes, AirflowConnections(), f"the command line on {host_name()}")
 
 
-def _dry_run(access: Access, _: Progress) -> Result:
+def _dry_run(args: Namespace, access: Access, _: Progress) -> Result:
     if access.feed.paused:
-        return paused(access.feed.tenant)
+        return paused(access.feed.tenant, named=bool(args.tenant))
     access.refuse_bad_row()
     found = preview.dry_run(access)
     window = found.window

@@ -5,9 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from etl_feed.cli.console import Console, columns, counted, some_of
+from etl_feed.cli.repeats import likewise, without_id
 from etl_feed.cli.selection import read_flags
-from etl_feed.engine.commands.listing import last_listed, leavers, query_tenants
-from etl_feed.engine.commands.status import STAND_INS, Expected, Health, assess, span
+from etl_feed.engine.commands.listing import last_listed, leavers, query_tenants, with_arrivals
+from etl_feed.engine.commands.repairs import Repair
+from etl_feed.engine.commands.status import STAND_INS, Expected, Health, assess, command_for, span
 from etl_feed.engine.database import Database
 from etl_feed.engine.feed import Feed, Overrides, load_feed
 from etl_feed.engine.ledger import open_ledger
@@ -28,9 +30,8 @@ def status(args: Namespace, console: Console) -> bool:
         found = _assess(ledger, _expected(ledger, feed, connections, args))
     troubled = [health for health in found if health.mend]
     console.say(columns([_HEADINGS, *map(_row, sorted(found, key=lambda health: health.mend is None))]))
-    for health in troubled:
-        message = health.message.replace("\n", "\n  ")
-        console.say(f"\n{health.tenant}: {health.state}. {message}\n  Once the cause is gone: {health.mend}")
+    for alike in _by_cause(troubled):
+        console.say(f"\n{_advice(alike, args.feed_file)}")
     if troubled and len(found) > 1:
         names = some_of([health.tenant for health in troubled])
         console.say(f"\nNeeding attention, {len(troubled):,} of {counted(len(found), 'tenant')}: {names}")
@@ -48,6 +49,8 @@ def _expected(ledger: Database, feed: Feed, connections: Connections, args: Name
         feed = last_listed(ledger, feed) if has_tables(ledger) else feed
         unread = [Expected(feed=feed.name, tenant=STAND_INS["listed"], feed_file=args.feed_file, problem=str(error))]
     expected = [Expected.of(feed, tenant, args.feed_file) for tenant in feed.selected_tenants()]
+    if feed.layout == "mapped" and has_tables(ledger):
+        expected = with_arrivals(ledger, feed.name, expected)
     left = leavers(ledger, feed.name, expected, args.feed_file) if has_tables(ledger) else []
     if not unread:  # raises, and suggests the nearest id
         feed.selected_tenants(Overrides(tenants=sorted({*named} - {one.tenant for one in left})))
@@ -63,6 +66,22 @@ def _assess(ledger: Database, expected: list[Expected]) -> list[Health]:
         if health.recent and (health.state != "OK" or health.recent[0].finished_at != health.last_good_at)
     ]
     return list((found | dict(zip(unsure, assess(ledger, unsure), strict=True))).values())
+
+
+def _by_cause(troubled: list[Health]) -> list[list[Health]]:
+    groups: dict[tuple[str, ...], list[Health]] = {}
+    for health in troubled:
+        cause = (health.state, without_id(health.message, health.tenant), repr(health.repair))
+        groups.setdefault(cause, []).append(health)
+    return list(groups.values())
+
+
+def _advice(alike: list[Health], feed_file: str) -> str:
+    first, names = alike[0], [health.tenant for health in alike]
+    lines = [f"{first.tenant}: {first.state}. {first.message}", *([likewise(names[1:])] if names[1:] else [])]
+    together = Expected(feed=first.feed, tenant=",".join(names), feed_file=feed_file)
+    command = command_for(together, first.repair) if names[1:] else first.mend
+    return "\n".join([*lines, f"{(first.repair or Repair()).lead_in} {command}"]).replace("\n", "\n  ")
 
 
 def _row(health: Health) -> tuple[str, ...]:

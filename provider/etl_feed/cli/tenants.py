@@ -97,5 +97,8 @@ def conclude(feed: str, results: Sequence[Result], console: Console) -> bool:
     failed = [result.tenant for result in results if not result.ok]
     if len(results) > 1:
         bad_news = f"{len(failed):,} of {len(results):,} tenants failed: {some_of(failed)}"
-        console.say(bad_news if failed else f"{everyone(len(results)).capitalize()} are OK.")
+        good_news = f"{everyone(len(results)).capitalize()} are OK."
+        if resting := sum(bool(result.details.get("paused")) for result in results):
+            good_news = f"Of {len(results):,} tenants: {len(results) - resting:,} OK, {resting:,} paused."
+        console.say(bad_news if failed else good_news)
     return console.result(ok=not failed, feed=feed, tenants=[result.as_json() for result in results])

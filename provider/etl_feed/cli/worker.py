@@ -15,7 +15,7 @@ from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errands import Errand
 from etl_feed.engine.model.errors import ClaimBusy, EtlFeedError
-from etl_feed.engine.run.roster import PAUSED
+from etl_feed.engine.run.roster import PAUSED, PAUSED_BUT_NAMED
 from etl_feed.engine.run.runlog import logger
 from etl_feed.engine.run.work import Access, Progress
 from etl_feed.hooks import AirflowConnections
@@ -97,8 +97,9 @@ def not_started(tenant: str) -> Result:
     return Result(tenant, False, "The command was stopped before this tenant's turn.")
 
 
-def paused(tenant: str) -> Result:
-    return Result(tenant, True, PAUSED, {"paused": True})
+def paused(tenant: str, *, named: bool = False) -> Result:
+    """What was asked for by name, and is not done, has failed."""
+    return Result(tenant, not named, PAUSED_BUT_NAMED if named else PAUSED, {"paused": True})
 
 
 def explain(error: EtlFeedError) -> str:

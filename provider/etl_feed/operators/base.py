@@ -2,38 +2,31 @@
 
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from airflow.sdk import BaseOperator, Context, TriggerRule
-from airflow.sdk.exceptions import AirflowSkipException
 
 from etl_feed.assets import feed_alias
-from etl_feed.engine.feed import Feed, Overrides, Tenant, TenantFeed, load_feed
+from etl_feed.engine.feed import Feed, Overrides, load_feed
 from etl_feed.engine.model.cancellation import Cancellation
-from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
+from etl_feed.engine.model.errors import EtlFeedError, FeedError
 from etl_feed.form import read_overrides, read_tenants
 from etl_feed.links import RunPageLink
+from etl_feed.operators.context import holder_of
 from etl_feed.operators.running import ProgressLog, as_task_failure, run_stoppably
-from etl_feed.operators.states import begun_tasks
 
 if TYPE_CHECKING:
-    from airflow.sdk import XComArg
-
     from etl_feed.engine.ledger.rosters import Roster
     from etl_feed.engine.ledger.runs import Holder
     from etl_feed.engine.model.connections import Connections
     from etl_feed.engine.run.pipeline import Pipeline
 
 FeedOrPath = Feed | str | os.PathLike[str]
-TaskT = TypeVar("TaskT", bound="TenantTask")
 
 # Template fields only so that they reach the serialised DAG, from which the monitoring page learns the feeds.
 _LABELS = ("feed_name", "tenant", "ledger_conn_id", "monitoring")
@@ -90,21 +83,7 @@ class EtlOperator(BaseOperator):
         return self._cancellation
 
     def _holder(self, context: Context) -> "Holder":
-        from etl_feed.engine.ledger.runs import Holder
-        from etl_feed.hooks.dag_runs import dag_run_has_ended
-
-        dag_run = context["dag_run"]
-        # Clearing raises max_tries. The start tells a DAG run from a deleted one that had the same id.
-        started = dag_run.start_date.timestamp() if dag_run.start_date else None
-        return Holder(
-            dag_id=dag_run.dag_id,
-            dag_run_id=dag_run.run_id,
-            triggered_at=dag_run.run_after.astimezone(UTC),
-            is_scheduled=dag_run.run_type in ("scheduled", "asset_triggered"),
-            series=f"{self.task_id}/{started}/{context['ti'].max_tries}",
-            backfill=_backfill_interval(context),
-            dag_run_has_ended=dag_run_has_ended,
-        )
+        return holder_of(context, self.task_id)
 
     def _do_render_template_fields(
         self, parent: Any, template_fields: Iterable[str], *args: Any, **kwargs: Any
@@ -195,13 +174,23 @@ class FeedTask(EtlOperator):
         self.feed, self._knows_tenants = feed, True
 
     def _awake(self, context: Context, tenants: Sequence[str]) -> list[str]:
-        """Those that are neither paused, nor gone, nor waiting for their `send_every` to pass."""
+        """Those that are neither paused, nor gone, nor waiting for their `send_every` to pass.
+
+        One that the run names is never left out in silence: it is served, or it fails.
+        """
         from etl_feed.engine.run.roster import resting
 
-        reasons = resting(self.feed, tenants, self._holder(context), self._connections)
+        unnamed = sorted({*tenants} - self._named(context))
+        reasons = resting(self.feed, unnamed, self._holder(context), self._connections)
         for tenant, reason in reasons.items():
             self.log.info("%s: %s", tenant, reason)
         return [tenant for tenant in tenants if tenant not in reasons]
+
+    def _named(self, context: Context) -> set[str]:
+        try:
+            return {*read_tenants(self.dag, self._conf(context)).tenants}
+        except FeedError:  # which fails the tenants' own tasks
+            return set()
 
     def _conf(self, context: Context) -> Mapping[str, Any] | None:
         return context["dag_run"].conf
@@ -244,10 +233,13 @@ class FeedTask(EtlOperator):
 
     def _pipeline_for(self, tenant: str, context: Context) -> "Pipeline":
         from etl_feed.engine.run.pipeline import Pipeline
+        from etl_feed.engine.run.roster import PAUSED_BUT_NAMED
 
         try:
             overrides = self._overrides(context)
             feed = self.feed.for_tenant(tenant, overrides)
+            if feed.paused and self._begins:
+                raise FeedError(PAUSED_BUT_NAMED)
         except FeedError as error:
             self._record_refusal(tenant, context, error)
             raise
@@ -263,101 +255,6 @@ class FeedTask(EtlOperator):
             record_refusal(ledger, self.feed_name, tenant, self._holder(context), str(error))
 
 
-class TenantTask(FeedTask):
-    """
-    :param tenant: (templated) one of the feed's tenants, or its id. It may come from XCom, and be mapped.
-    """
-
-    template_fields: Sequence[str] = (*FeedTask.template_fields, "tenant")
-
-    _opens_run: ClassVar[bool] = False
-    _began_waiting: float | None = None
-
-    def __init__(self, *, tenant: "str | int | Tenant | XComArg", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        written = tenant.id if isinstance(tenant, Tenant) else str(tenant) if isinstance(tenant, int) else tenant
-        self.tenant: str = written  # type: ignore[assignment]  # once it is rendered
-        self._is_template = not isinstance(written, str) or "{" in written
-        self.is_told_late = self._is_template or self._was_mapped or self.feed.lacks_rows
-        if not (self.is_told_late or self.tenant in self.feed.directory.by_id):
-            self.feed.for_tenant(self.tenant)  # raises, and suggests the nearest id
-
-    @cached_property
-    def monitoring(self) -> dict[str, Any]:
-        """What the monitoring page needs to know of a tenant. A template field of each tenant's last task."""
-        from etl_feed.engine.commands.status import Expected
-
-        if self.is_told_late:
-            return self._loaded.monitoring("served")
-        return {**Expected.of(self.feed, self.tenant).as_json(), "feed_file": self.feed_file}
-
-    def _do_render_template_fields(
-        self, parent: Any, template_fields: Iterable[str], context: Context, *args: Any, **kwargs: Any
-    ) -> None:
-        super()._do_render_template_fields(parent, template_fields, context, *args, **kwargs)
-        # Not an id that is written out: native rendering would make a number of 1_000.
-        if parent is self and self._is_template:
-            self.tenant = str(self.render_template(self.tenant, context, *args, **kwargs))
-
-    def resume(self, context: Context, event: dict[str, Any]) -> Any:
-        """Where a deferred task goes on."""
-        self._began_waiting = event["began"]
-        return self.execute(context)
-
-    def _pipeline(self, context: Context) -> "Pipeline":
-        if self.is_told_late:
-            self._enter_roster(context)
-        if self.tenant not in self._selected_tenants(read_tenants(self.dag, self._conf(context))):
-            raise AirflowSkipException(f"{self.tenant} is not among this run's tenants.")
-        if self._begins and not self._awake(context, [self.tenant]):
-            raise AirflowSkipException(f"{self.tenant} gets no run now.")
-        self._refuse_runs_side_by_side(context)
-        return self._pipeline_for(self.tenant, context)
-
-    def _enter_roster(self, context: Context) -> None:
-        """First of all, so that the report and the roll-up know whose failure this task's is."""
-        with self._roster(context) as roster:
-            roster.enter(self.task_id, _map_index(context), self.tenant)
-        self._learn_tenants(context, needed=self.tenant)
-        self.feed.selected_tenants(Overrides(tenants=[self.tenant]))  # raises, and suggests the nearest id
-
-    def _part_for_lineage(self) -> TenantFeed:
-        """OpenLineage asks before the task runs."""
-        from etl_feed.engine.commands.listing import query_tenants
-
-        feed = query_tenants(self.feed, self._connections, self._stopper()) if self.feed.lacks_rows else self.feed
-        return feed.for_tenant(self.tenant)
-
-    def _tasks_of_tenant(self, kind: type[TaskT]) -> list[TaskT]:
-        """In this DAG, and of this feed."""
-        ours = (self.feed_name, self.tenant)
-        return [task for task in self.dag.tasks if isinstance(task, kind) and (task.feed_name, task.tenant) == ours]
-
-    def _refuse_runs_side_by_side(self, context: Context) -> None:
-        """Each would take the other's run for its own, and they would share one watermark."""
-        tasks = self._tasks_of_tenant(TenantTask)
-        for pair in combinations([task for task in tasks if task._opens_run], 2):
-            # Each with the tenant's tasks before it. Where one follows the other, it has all of the other's.
-            starts = [{task.task_id, *task.get_flat_relative_ids(upstream=True)} for task in pair]
-            one, other = (start & {task.task_id for task in tasks} for start in starts)
-            if not (one <= other or other <= one):
-                begun = {self.task_id, *begun_tasks(context, one | other)}
-                if begun & (one - other) and begun & (other - one):
-                    raise PermanentError(
-                        f"The tasks {pair[0].task_id} and {pair[1].task_id} both run the feed {self.feed_name} for "
-                        f"{self.tenant}, side by side. Put one after the other or, if they send different things, "
-                        "give each feed its own name."
-                    )
-
-    def _trigger_arguments(self, pipeline: "Pipeline") -> dict[str, Any]:
-        return {
-            "feed": pipeline.feed.model_copy(update={"tables": []}).model_dump_json(),
-            "dag_id": pipeline.holder.dag_id,
-            "run_id": pipeline.holder.dag_run_id,
-            "began": self._began_waiting or time.time(),
-        }
-
-
 def feed_tasks(tasks: Iterable[Any]) -> Iterator[tuple[Any, type[FeedTask], Feed | None]]:
     """Those that are ours, mapped or not, each with its class and, unless that is mapped too, its feed."""
     for task in tasks:
@@ -366,24 +263,3 @@ def feed_tasks(tasks: Iterable[Any]) -> Iterator[tuple[Any, type[FeedTask], Feed
         elif isinstance(kind := getattr(task, "operator_class", None), type) and issubclass(kind, FeedTask):
             loaded = task.partial_kwargs.get("feed")
             yield task, kind, loaded and loaded.feed
-
-
-def _map_index(context: Context) -> int:
-    return -1 if (index := context["ti"].map_index) is None else index
-
-
-def is_last_attempt(context: Context) -> bool:
-    return context["ti"].try_number > context["ti"].max_tries
-
-
-def data_interval(context: Context) -> tuple[datetime, datetime] | None:
-    start, end = context["dag_run"].data_interval_start, context["dag_run"].data_interval_end
-    return (start, end) if start and end else None
-
-
-def _backfill_interval(context: Context) -> tuple[datetime, datetime] | None:
-    if context["dag_run"].run_type != "backfill":
-        return None
-    if interval := data_interval(context):
-        return interval
-    raise PermanentError("This backfill run has no data interval. Give the DAG a CronDataIntervalTimetable.")

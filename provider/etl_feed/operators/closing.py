@@ -9,9 +9,11 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from etl_feed.engine.model.errors import EtlFeedError, FeedError, PermanentError
 from etl_feed.form import read_tenants
-from etl_feed.operators.base import FeedTask, TenantTask, is_last_attempt
+from etl_feed.operators.base import FeedTask
+from etl_feed.operators.context import is_last_attempt
 from etl_feed.operators.states import States, all_skipped, first_failure, task_states, with_causes
 from etl_feed.operators.tenant_states import states_by_tenant
+from etl_feed.operators.tenant_task import TenantTask
 
 if TYPE_CHECKING:
     from etl_feed.engine.run.pipeline import Pipeline

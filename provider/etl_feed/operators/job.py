@@ -9,7 +9,8 @@ from airflow.sdk import Context
 
 from etl_feed.engine.jobs import EtlJob
 from etl_feed.engine.model.errors import PermanentError
-from etl_feed.operators.base import EtlOperator, data_interval
+from etl_feed.operators.base import EtlOperator
+from etl_feed.operators.context import data_interval
 
 
 class EtlJobOperator(EtlOperator):

@@ -12,7 +12,8 @@ from etl_feed.assets import event_extra, feed_alias, tenant_asset
 from etl_feed.engine.feed.problems import listing
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.form import read_tenants
-from etl_feed.operators.base import FeedTask, is_last_attempt
+from etl_feed.operators.base import FeedTask
+from etl_feed.operators.context import is_last_attempt
 from etl_feed.triggers import EtlClaimTrigger
 
 if TYPE_CHECKING:
@@ -88,7 +89,9 @@ class EtlShardsOperator(EtlTenantsOperator):
         if not (first := self.feed.for_tenant(tenants[0])).problem:
             with suppress(EtlFeedError):  # its own task meets it again
                 list(mix_ups(Access(first, self._connections, self._stopper()), roster.ledger))
-        return share_out(tenants, roster.usual_seconds(), self.feed.shards, conf.getint("core", "max_map_length"))
+        # A shard that waits for a slot would wait out the silent servers of every shard before it.
+        shards = min(self.feed.shards, conf.getint("core", "parallelism"), self.dag.max_active_tasks)
+        return share_out(tenants, roster.usual_seconds(), max(shards, 1), conf.getint("core", "max_map_length"))
 
 
 class _Announcing(FeedTask):

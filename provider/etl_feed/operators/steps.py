@@ -8,9 +8,10 @@ from airflow.sdk import Context
 from etl_feed.assets import event_extra, feed_alias, tenant_asset
 from etl_feed.engine.model.errors import ClaimBusy, PermanentError
 from etl_feed.operators import lineage
-from etl_feed.operators.base import TenantTask, is_last_attempt
 from etl_feed.operators.closing import EtlReportOperator
+from etl_feed.operators.context import is_last_attempt
 from etl_feed.operators.states import any_is_to_come
+from etl_feed.operators.tenant_task import TenantTask
 from etl_feed.triggers import EtlClaimTrigger
 
 if TYPE_CHECKING:

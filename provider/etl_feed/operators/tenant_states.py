@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, TriggerRule
 
-from etl_feed.operators.base import FeedTask, TenantTask, feed_tasks
+from etl_feed.operators.base import FeedTask, feed_tasks
 from etl_feed.operators.states import States, folded, instance_states, with_causes
+from etl_feed.operators.tenant_task import TenantTask
 
 if TYPE_CHECKING:
     from etl_feed.engine.ledger.rosters import Roster

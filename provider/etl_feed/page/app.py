@@ -21,7 +21,7 @@ from etl_feed.page.ledgers import reading
 from etl_feed.page.omissions import conditions_of
 from etl_feed.page.overview import survey
 from etl_feed.page.rendering import render
-from etl_feed.page.repair_plan import ASKABLE, Plan, plan_repair
+from etl_feed.page.repair_plan import ASKABLE, Plan, plan_for_all, plan_repair
 from etl_feed.page.rights import Rights
 from etl_feed.page.run_details import find_run, read_details
 from etl_feed.page.tenants import Condition, Watched
@@ -106,7 +106,11 @@ def show_rejects(request: Request, watched: Tenant, page: PageNumber = 1) -> Res
 
 @app.get("/repair")
 def offer_repair(
-    request: Request, watched: Tenant, rights: UsersRights, action: Literal["", "rewind", "unpause"] = ""
+    request: Request,
+    user: GetUserDep,
+    watched: Tenant,
+    rights: UsersRights,
+    action: Literal["", "all", "rewind", "unpause"] = "",
 ) -> Response:
     """Says what the overrides in the address would send, and asks. It starts nothing itself."""
     if not (rights.may_unpause(watched) if action == "unpause" else rights.may_trigger(watched)):
@@ -116,6 +120,12 @@ def offer_repair(
         return _page(request, "repair", plan=Plan(watched, f"Unpause {watched.dag_id}"), asked={})
     query = request.query_params
     asked = {name: query.getlist(name) if name == "rewind_tables" else query[name] for name in ASKABLE & {*query}}
+    if action == "all":
+        ours = (watched.dag_id, watched.expected.feed)
+        fellows = [one for one in watched_by(user) if (one.dag_id, one.expected.feed) == ours]
+        with reading(*watched.ledger) as ledger:
+            conditions = conditions_of(ledger, fellows, failed_runs([watched.dag_id]))
+        return _page(request, "repair", plan=plan_for_all(watched, dict(sorted(asked.items())), conditions), asked={})
     if action == "rewind":
         asked.setdefault("rewind_to", "")
     with reading(*watched.ledger) as ledger:

@@ -37,6 +37,15 @@ class Overview:
         return sum(condition.is_problem for condition in self.conditions)
 
     @property
+    def alike(self) -> list[list[Condition]]:
+        """The groups that one DAG run can repair."""
+        groups = defaultdict(list)
+        for one in self.conditions:
+            if one.needs_a_run:
+                groups[one.watched.dag_id, one.health.feed, repr(one.health.repair)].append(one)
+        return [group for group in groups.values() if len(group) > 1]
+
+    @property
     def with_rejects(self) -> int:
         return sum(bool(condition.health.open_rejects) for condition in self.conditions)
 

@@ -73,6 +73,12 @@ class Condition:
         return self.health.state == "LATE" and self.watched.paused and not self.watched.stale
 
     @property
+    def needs_a_run(self) -> bool:
+        """A resend or a rewind is a matter for each tenant."""
+        repair = self.health.repair
+        return self.is_problem and not self.needs_unpausing and repair is not None and repair.is_run
+
+    @property
     def mend(self) -> str | None:
         """The command that `status` gives, unless Airflow knows of a better one."""
         watched = self.watched

@@ -12,8 +12,9 @@ from pydantic import TypeAdapter
 
 from etl_feed.engine.feed.times import Moment, instant
 from etl_feed.engine.model.errors import JobFailed, PermanentError
-from etl_feed.operators.base import TenantTask, feed_tasks
+from etl_feed.operators.base import feed_tasks
 from etl_feed.operators.running import as_task_failure
+from etl_feed.operators.tenant_task import TenantTask
 from etl_feed.triggers import EtlDoneTrigger
 
 if TYPE_CHECKING:

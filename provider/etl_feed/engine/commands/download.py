@@ -47,7 +47,7 @@ def download(ledger: Database, access: Access, sequence: int | None, folder: Pat
             raise PermanentError(f"{part.path} is not on {host_name()}. Run this where the feed's export_location is.")
     raise_all(mix_ups(access, ledger))
     if why := why_kept_back(access, ledger, run, file):
-        raise Withheld(feed, file, why, was_delivered=run.delivered_at is not None)
+        raise Withheld(file, why, was_delivered=run.delivered_at is not None)
     targets = [folder / part.name for part in file.parts]
     manifest = folder / delivery.manifest_name if delivery else None
     for path in filter(None, (*targets, manifest)):

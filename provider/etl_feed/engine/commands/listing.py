@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from etl_feed.engine.commands.status import Expected
@@ -32,9 +33,30 @@ def list_tenants(ledger: Database, feed: Feed, connections: Connections, stop: C
         listings.store_failure(ledger, feed.name, began, str(error))
         raise
     whole = feed.with_rows(rows) if feed.tenants_from else feed
-    expected = [{"tenant": tenant, **Expected.of(whole, tenant).as_json()} for tenant in whole.selected_tenants()]
+    arrivals = _arrivals(listings.listing_of(ledger, feed.name))
+    expected = [
+        {
+            "tenant": tenant,
+            **Expected.of(whole, tenant).as_json(),
+            "arrived_at": arrivals.get(tenant, began.isoformat()),
+        }
+        for tenant in whole.selected_tenants()
+    ]
     listings.store_listing(ledger, feed.name, began, rows, expected)
     return whole
+
+
+def with_arrivals(ledger: Database, feed: str, expected: list[Expected]) -> list[Expected]:
+    """One that the last list lacks has come since, at the earliest just after it."""
+    if not (listing := listings.listing_of(ledger, feed)) or not listing.tenants:
+        return expected
+    arrivals = {tenant: datetime.fromisoformat(at) for tenant, at in _arrivals(listing).items()}
+    return [replace(one, arrived_at=arrivals.get(one.tenant, listing.read_at)) for one in expected]
+
+
+def _arrivals(listing: listings.Listing | None) -> dict[str, str]:
+    known = listing.tenants if listing else ()
+    return {one["tenant"]: one["arrived_at"] for one in known if "arrived_at" in one and not one["paused"]}
 
 
 def last_listed(ledger: Database, feed: Feed) -> Feed:

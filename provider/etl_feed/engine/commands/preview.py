@@ -11,7 +11,7 @@ from etl_feed.engine.ledger.runs import ensure_stream
 from etl_feed.engine.ledger.schema import migrate
 from etl_feed.engine.ledger.shapes import ruled_on, shapes
 from etl_feed.engine.ledger.watermarks import active_watermark
-from etl_feed.engine.model.errors import ACCEPT, EtlFeedError, PermanentError, raise_all
+from etl_feed.engine.model.errors import ACCEPT, IF_MEANT, EtlFeedError, PermanentError, raise_all
 from etl_feed.engine.model.records import TableCount
 from etl_feed.engine.run.guards import slips, unaccepted_value
 from etl_feed.engine.run.preflight import Findings, examine
@@ -54,8 +54,7 @@ def _stops(access: Access) -> list[EtlFeedError]:
         stops: list[EtlFeedError] = list(unaccepted_value(access.feed, ledger, stream_id))
         surprise = source_surprise(position_of(source), last_position(ledger, stream_id))
     if surprise and not access.feed.accept:
-        run = f"airflow etl-feed run FEED_FILE --tenant {access.feed.tenant} --accept"
-        stops.append(PermanentError(f"{surprise} If that is meant, run `{run}`.", remedy=ACCEPT))
+        stops.append(PermanentError(f"{surprise} {IF_MEANT}", remedy=ACCEPT))
     return stops
 
 

@@ -18,6 +18,11 @@ class Repair:
         return self.remedy.action in ("run", "accept")
 
     @property
+    def lead_in(self) -> str:
+        """The words before its button or its command."""
+        return {"run": "Once the cause is gone:", "accept": "If that is meant:"}.get(self.remedy.action, "To mend it:")
+
+    @property
     def overrides(self) -> dict[str, Any]:
         """What a DAG run's conf needs beside `tenants`."""
         remedy = self.remedy

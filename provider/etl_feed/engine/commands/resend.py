@@ -38,14 +38,14 @@ def resend(work: Work, first: int) -> str:
         others = f", like {len(lost) - 1} earlier file(s)" if len(lost) > 1 else ""
         raise PermanentError(
             f"Nothing was sent: the file of sequence {max(lost, default=first)} is pruned, changed or not on "
-            f"this host{others}. Run `airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} "
-            "--all`. The next run's file then takes the place of all earlier ones, which the tenant should remove.",
+            f"this host{others}. Rewind the tenant to the beginning (`rewind --all`). "
+            "The next run's file then takes the place of all earlier ones, which the tenant should remove.",
             code="file_lost",
             remedy=REWIND_ALL,
         )
     for delivery in wanted:
         if why := why_kept_back(work, session.ledger, get_run(session.ledger, delivery.run_id), delivery.file):
-            raise Withheld(work.feed, delivery.file, why, was_delivered=True)
+            raise Withheld(delivery.file, why, was_delivered=True)
     still_there = [_still_there(destination, wanted) for destination in work.destinations()]
     places, today = work.places(), work.contents()
     with session.fenced() as ledger:

@@ -44,6 +44,7 @@ class Expected:
     send_every: timedelta | None = None
     paused: bool = False
     left: bool = False  # the feed no longer lists it
+    arrived_at: datetime | None = None  # when a run first listed it, and not as paused
     problem: str | None = None  # why the list that it stands for could not be read
     alert_email: tuple[str, ...] = ()
     smtp_conn_id: str | None = None
@@ -75,6 +76,7 @@ class Expected:
         known = {name: value for name, value in values.items() if value and name in cls.__dataclass_fields__}
         known.update({name: timedelta(seconds=known[name]) for name in _SPANS if name in known})
         known["alert_email"] = tuple(known.get("alert_email", ()))
+        known["arrived_at"] = datetime.fromisoformat(known["arrived_at"]) if "arrived_at" in known else None
         return cls(feed=feed, **known)
 
     @property
@@ -114,8 +116,8 @@ def assess(ledger: Database, expected: Sequence[Expected], *, recent: int = _REC
 def _health(expected: Expected, stream: StreamSummary, moment: datetime) -> Health:
     recent = stream.recent
     lateness = _lateness(expected, stream.last_good_at, moment)
-    if not recent and expected.window == "incremental":  # it is owed a first file, whatever the schedule
-        lateness = _NO_GOOD_RUN
+    if not (recent or expected.arrived_at) and expected.window == "incremental":
+        lateness = _NO_GOOD_RUN  # it is owed a first file, whatever the schedule
     state, run = _decide(stream, bool(lateness))
     if state == "OK" and stream.resending:  # it was cut short, and the next run finishes it
         state, run = "ERROR", next((each for each in recent if each.purpose == "resend"), run)
@@ -229,8 +231,8 @@ def _lateness(expected: Expected, last_good_at: datetime | None, moment: datetim
         deadline = last_due(expected.schedule, expected.timezone, moment - GRACE)
     else:
         return None
-    if last_good_at is None:
-        return _NO_GOOD_RUN
+    if last_good_at is None:  # a newcomer is late only once it has missed a run
+        return None if expected.arrived_at and expected.arrived_at >= deadline else _NO_GOOD_RUN
     # The run that `send_every` lets through is the first that is due after it has passed.
     if last_good_at + (expected.send_every or timedelta()) >= deadline:
         return None

@@ -15,6 +15,7 @@ Rows = Sequence[Mapping[str, Any]]
 class Listing:
     tenants: Rows
     problem: str | None
+    read_at: datetime
 
 
 def store_listing(ledger: Database, feed: str, read_at: datetime, rows: Rows, tenants: Rows) -> None:
@@ -41,7 +42,7 @@ def stored_rows(ledger: Database, feed: str) -> Rows:
 
 
 def listing_of(ledger: Database, feed: str) -> Listing | None:
-    found = ledger.rows("SELECT tenants, problem FROM etl_feed.listing WHERE feed = %s", [feed])
+    found = ledger.rows("SELECT tenants, problem, read_at FROM etl_feed.listing WHERE feed = %s", [feed])
     return Listing(*found[0]) if found else None
 
 

@@ -26,6 +26,9 @@ RUN_AGAIN = Remedy("run")
 ACCEPT = Remedy("accept")
 REWIND_ALL = Remedy("rewind")
 
+# A message is read on the page, in mails and in a shell, so it names a repair. `status` and the page spell its command.
+IF_MEANT = "If that is meant, run it again with `accept` (in a shell, `--accept`)."
+
 
 class EtlFeedError(Exception):
     """The root of all expected failures. Unless it is a `PermanentError`, a retry may mend it."""

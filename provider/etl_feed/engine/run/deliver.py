@@ -35,7 +35,7 @@ def deliver(work: Work) -> None:
         if not locate(part).exists():
             raise missing_file(export, part)
     if why := why_kept_back(work, session.ledger, session.run, parcel):
-        raise Withheld(work.feed, parcel, why, was_delivered=False)
+        raise Withheld(parcel, why, was_delivered=False)
     _send(work, new_delivery(work, session.run, parcel))
 
 
@@ -56,8 +56,8 @@ def settle(work: Work) -> None:
         except DeadEnd as loss:
             if delivery.state == "delivered":
                 raise PermanentError(
-                    f"The resend cannot go on with sequence {delivery.sequence}: {loss} Restore it, or run "
-                    f"`airflow etl-feed rewind FEED_FILE --tenant {work.feed.tenant} --all`.",
+                    f"The resend cannot go on with sequence {delivery.sequence}: {loss} Restore it, or rewind the "
+                    "tenant to the beginning (`rewind --all`).",
                     code="file_lost",
                     remedy=REWIND_ALL,
                 ) from None
@@ -83,7 +83,7 @@ def _resume(work: Work, delivery: Delivery) -> None:
         return
     if why := why_kept_back(work, ledger, get_run(ledger, delivery.run_id), delivery.file):
         if delivery.state == "delivered":
-            raise Withheld(work.feed, delivery.file, why, was_delivered=True)
+            raise Withheld(delivery.file, why, was_delivered=True)
         # Only for the operators: the tenant may read the log.
         work.notes.append(f"{delivery.file} is not sent again: {why}. If it has arrived, have it removed.")
         raise _Overtaken("the feed has changed since")

@@ -7,7 +7,7 @@ from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.feed.allowance import excess
 from etl_feed.engine.ledger import legs
 from etl_feed.engine.ledger.runs import Run
-from etl_feed.engine.model.errors import ACCEPT, REWIND_ALL, RUN_AGAIN, PermanentError
+from etl_feed.engine.model.errors import ACCEPT, IF_MEANT, REWIND_ALL, RUN_AGAIN, PermanentError
 from etl_feed.engine.model.places import LOCAL
 from etl_feed.engine.model.records import Parcel, Position, Shape
 from etl_feed.engine.parcel.files import locate
@@ -25,10 +25,8 @@ class Withheld(PermanentError):
 
     code = "withheld"
 
-    def __init__(self, feed: TenantFeed, file: Parcel, why: str, *, was_delivered: bool) -> None:
-        rewind = (
-            f"After `airflow etl-feed rewind FEED_FILE --tenant {feed.tenant} --all`, the next run takes its place."
-        )
+    def __init__(self, file: Parcel, why: str, *, was_delivered: bool) -> None:
+        rewind = "Rewind the tenant to the beginning (`rewind --all`), and the next run takes its place."
         way_on = rewind if was_delivered else "Run the tenant again, or clear its task `generate`."
         super().__init__(
             f"{file} may not leave under today's feed: {why}. {way_on}",
@@ -45,8 +43,7 @@ def slips(access: Access, ledger: Database, stream_id: int) -> Iterator[Permanen
 
 def unaccepted_value(feed: TenantFeed, ledger: Database, stream_id: int) -> Iterator[PermanentError]:
     if has_new_value(feed, ledger, stream_id) and not feed.accept:
-        run = f"airflow etl-feed run FEED_FILE --tenant {feed.tenant} --accept"
-        yield PermanentError(f"{NEW_VALUE} If it is meant, run `{run}`.", code="value_changed", remedy=ACCEPT)
+        yield PermanentError(f"{NEW_VALUE} {IF_MEANT}", code="value_changed", remedy=ACCEPT)
 
 
 def has_new_value(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:

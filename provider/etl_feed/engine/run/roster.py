@@ -16,6 +16,7 @@ WORTH_A_TASK_SECONDS = 60  # starting a task costs a few
 _UNKNOWN_SECONDS = 1.0
 
 PAUSED = "It is paused, so it gets no run."
+PAUSED_BUT_NAMED = "It is paused, so nothing was done. Take `paused` off it, and start this again."
 
 
 def resting(feed: Feed, tenants: Iterable[str], holder: Holder, connections: Connections) -> dict[str, str]:

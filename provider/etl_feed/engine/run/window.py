@@ -32,11 +32,10 @@ def iso(moment: datetime | None) -> str | None:
 def check_nothing_stayed_local(feed: TenantFeed, watermark: Watermark | None) -> None:
     """Only a person can tell a trial with `local_only` from files that the tenant got in another way."""
     if watermark and watermark.first_unsent and not feed.local_only:
-        tenant = f"FEED_FILE --tenant {feed.tenant}"
         raise PermanentError(
             f"Files from sequence {watermark.first_unsent} on were made with local_only, and were never sent. "
-            f"To send them, run `airflow etl-feed resend {tenant} --from-sequence {watermark.first_unsent}`; to start "
-            f"afresh, `airflow etl-feed rewind {tenant} --all`. If the tenant has them, rewind with "
+            f"To send them, resend from there (`resend --from-sequence {watermark.first_unsent}`); to start "
+            f"afresh, rewind to the beginning (`rewind --all`). If the tenant has them, rewind with "
             f"`--to {iso(watermark.start_at)}`, which sends again only what has no cursor.",
             code="stayed_local",
             remedy=REWIND_ALL,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from etl_feed.engine.feed import TenantFeed
 from etl_feed.engine.ledger.rejects import Reject
-from etl_feed.engine.model.errors import ACCEPT, PermanentError
+from etl_feed.engine.model.errors import ACCEPT, IF_MEANT, PermanentError
 from etl_feed.engine.model.records import TableCount
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.plan import TablePlan
@@ -93,13 +93,12 @@ def undeleted(tables: Sequence[Difference]) -> Iterator[str]:
             )
 
 
-def needs_acceptance(feed: TenantFeed, surprises: Sequence[str], tables: Sequence[Difference]) -> PermanentError:
+def needs_acceptance(surprises: Sequence[str], tables: Sequence[Difference]) -> PermanentError:
     counted = [table.counted() for table in tables]
     rows = sum(table.count.rows for table in counted)
     deletes = sum(_lost(table) if table.count.replaced else table.count.deleted for table in counted)
     return PermanentError(
-        f"{' '.join(surprises)} This run would send {rows:,} row(s) and delete {deletes:,}. If that is meant, run "
-        f"`airflow etl-feed run FEED_FILE --tenant {feed.tenant} --accept`, or trigger the DAG with `accept`."
+        f"{' '.join(surprises)} This run would send {rows:,} row(s) and delete {deletes:,}. {IF_MEANT}"
         + "".join(f" {word}" for word in undeleted(counted)),
         code="needs_acceptance",
         remedy=ACCEPT,

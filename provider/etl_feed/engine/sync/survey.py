@@ -61,7 +61,7 @@ class Survey:
             tables = self._differences([self._reader(snapshot, plan, readers) for plan in plans], known)
             found = [*self.surprises, source_surprise(snapshot.position, last), *limits.mass_deletes(feed, tables)]
             if (surprises := list(filter(None, found))) and not feed.accept:
-                raise limits.needs_acceptance(feed, surprises, tables)
+                raise limits.needs_acceptance(surprises, tables)
             yield snapshot, tables
 
     def _reader(self, snapshot: Snapshot, plan: TablePlan, readers: Sequence[Reader]) -> TableReader:

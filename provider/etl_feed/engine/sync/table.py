@@ -239,8 +239,8 @@ class Comparer:
             raise PermanentError(
                 f"Table {self.plan.table.name} has no key, and was altered and rewritten, so "
                 f"{count['new']:,} row(s) cannot be told from those that the tenant has. To replace the tenant's "
-                f"table, run `airflow etl-feed rewind FEED_FILE --tenant {feed.tenant} --all --replace --table "
-                f"{self.plan.name}`; to add them to it, run once with --accept.",
+                f"table, rewind it (`rewind --all --replace --table {self.plan.name}`); to add them to it, run once "
+                "with `accept` (in a shell, `--accept`).",
                 code="rows_unrecognised",
                 remedy=ACCEPT,
             )

@@ -69,7 +69,7 @@ def propose(
             return _propose_for_schemas(source, relations, own, Proposal(query=own.query, notes=notes))
     whole = {relation.oid: relation for relation in _relations(source, found, proposal.notes)}
     relations = [relation.granted_part for relation in whole.values()]
-    column = None if single_tenant else find_tenant_column(relations, tenant_column, proposal.notes)
+    column = None if single_tenant else find_tenant_column(source, relations, tenant_column, proposal.notes)
     scopes, ownership = {relation.oid: Scope(None) for relation in relations}, None
     if column:
         others = namesakes(relations, column)

@@ -22,17 +22,31 @@ _TENANT_COLUMNS = ("tenant(_?(id|key|code|uuid))?", f"({_OWNERS})_?id")
 Place = tuple[Relation, str]  # a table and its column
 
 
-def find_tenant_column(relations: Sequence[Relation], asked_for: str | None, notes: list[str]) -> str | None:
+def find_tenant_column(
+    source: Database, relations: Sequence[Relation], asked_for: str | None, notes: list[str]
+) -> str | None:
     counts = Counter(name for relation in relations for name in relation.columns)
     if asked_for is not None:
         if found := match_name(asked_for, counts):
             return found
         raise FeedError(f"No table has a column {asked_for}.{suggestion(asked_for, counts)}")
-    if guesses := _matching(_TENANT_COLUMNS, [name for name, _ in counts.most_common()]):
+    likely = _matching(_TENANT_COLUMNS, [name for name, _ in counts.most_common()])
+    is_filled = {name: _is_filled(source, relations, name) for name in likely}
+    if empty := [name for name in likely if is_filled[name] is False]:
+        notes.append(f"No row has a value in {' or '.join(empty)}, so that was not taken for the tenant column.")
+    if guesses := [name for wanted in (True, None) for name in likely if is_filled[name] is wanted]:
         notes.append(f"The tenant column {guesses[0]} is a guess. If it is wrong, start again with --tenant-column.")
         return guesses[0]
     notes.append("No column looks like a tenant's, so one tenant gets all rows. Else, give --tenant-column.")
     return None
+
+
+def _is_filled(source: Database, relations: Sequence[Relation], column: str) -> bool | None:
+    """Whether any row has a value in it; None if its tables have no rows yet."""
+    tables = [relation.sql for relation in relations if column in relation.columns]
+    if any(source.rows(f"SELECT FROM {table} WHERE {identifier(column)}::text ~ '\\S' LIMIT 1") for table in tables):
+        return True
+    return False if any(source.rows(f"SELECT FROM {table} LIMIT 1") for table in tables) else None
 
 
 def namesakes(relations: Sequence[Relation], column: str) -> list[Relation]:
