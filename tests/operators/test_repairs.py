@@ -232,7 +232,7 @@ def test_a_shard_that_dies_right_after_its_rewind_still_owes_the_file(rig, datab
     [("steps", {"resend_from": 1}), ("compact", {"rewind_to": "all"}), ("mapped", {"accept": True}), ("steps", {})],
 )
 def test_a_run_that_names_a_paused_tenant_fails_for_it_alone(rig, layout, asked):
-    add_globex(rig)
+    add_globex(rig, local_only=False, sftp_conn_id="sftp", remote_dir=str(rig.sshd.new_folder()))
     feed_of(rig)
     rig.run(), rig.run(tenant="globex")
     rig.empty_inbox()

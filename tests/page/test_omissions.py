@@ -1,4 +1,4 @@
-"""Mapped tasks that failed without a word in the ledger. Airflow's part is given here; test_buttons has the real one."""
+"""Mapped tasks that failed without a word in the ledger. Airflow's part is given here, and real in test_buttons."""
 
 from datetime import UTC, datetime
 
