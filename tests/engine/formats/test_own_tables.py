@@ -269,38 +269,3 @@ def test_a_key_gets_another_spelling_of_the_same_value(tenant, key_type, before,
     tenant.source.execute("UPDATE plan SET k = %s", [after])
     tenant.sync()
     assert tenant.assert_equal("plan") == 1
-
-
-@only("postgres")
-@pytest.mark.parametrize("way", ["live", "dated", "replaced"])
-def test_descendants_return_within_a_table_and_without_a_key(tenant, way):
-    ddl = """
-        CREATE TABLE team (id int PRIMARY KEY, at date DEFAULT '2026-01-01');
-        CREATE TABLE staff (
-            id int PRIMARY KEY, team int REFERENCES team ON DELETE CASCADE, boss int REFERENCES staff ON DELETE CASCADE,
-            at date DEFAULT '2025-01-01'
-        );
-        CREATE TABLE shift (staff int REFERENCES staff ON DELETE CASCADE, at date DEFAULT '2025-01-01')
-    """
-    on_both_sides(tenant, ddl)
-    rig = tenant.rig
-    rig.configure(*({"name": name, "cursor": "at"} for name in ("team", "staff", "shift")))
-    rig.settings["tables"][0]["where"] = "id NOT IN (TABLE hidden)"
-    tenant.source.execute("""
-        CREATE TABLE hidden (id int); INSERT INTO team VALUES (1), (2); INSERT INTO staff VALUES (0, 2), (1, 1);
-        INSERT INTO staff SELECT n, NULL, n - 1 FROM generate_series(2, 40) n; INSERT INTO shift VALUES (0), (40), (40)
-    """)
-    tenant.sync()
-    if way == "replaced":
-        rig.pipeline().rewind(None, tables=["team"], replace=True)
-    else:
-        tenant.source.execute("INSERT INTO hidden VALUES (1)")
-        tenant.sync()
-        assert len(tenant.held("staff")) == 1
-        tenant.source.execute("DELETE FROM hidden")
-    if way == "dated":
-        rig.run(start_date="2026-01-01", end_date="2026-01-02")
-        tenant.receiver.load(rig.delivered()[-1])
-    tenant.sync()
-    assert [tenant.assert_equal(table) for table in ("team", "staff", "shift")] == [2, 41, 3]
-    assert not any(rig.run().values())

@@ -62,7 +62,7 @@ def pointers_query(plan: TablePlan, link: Link, condition: str) -> str:
     spelled = "''"
     if parent.target.key and all(child_of.get(name) in plan.values for name in parent.shape.key):
         spelled = keys.key_of(parent, {name: plan.values[child_of[name]] for name in parent.shape.key})
-        if all(_spells_alike(plan, child_of[name], parent, name) for name in parent.shape.key):
+        if spells_the_parents_key(plan, link):
             return plan.query([keys.key_of(plan), spelled], condition, *filled)
     # Only the source can tell which values are equal, as when it ignores letter case.
     own = [f"{identifier(name)} AS c{n}" for n, name in enumerate(link.columns)]
@@ -71,6 +71,15 @@ def pointers_query(plan: TablePlan, link: Link, condition: str) -> str:
     parents = parent.query([f"({keys.key_of(parent)})::text AS parent", *theirs])
     match = " AND ".join(f"c{n} = p{n}" for n in range(len(own)))
     return f"SELECT child, coalesce(parent, spelled) FROM ({children}) c LEFT JOIN ({parents}) p ON {match}"
+
+
+def spells_the_parents_key(plan: TablePlan, link: Link) -> bool:
+    """Whether a row's own values tell its parent's key, even if that parent is gone."""
+    parent, child_of = link.parent, dict(zip(link.parent_columns, link.columns, strict=True))
+    return bool(parent.target.key) and all(
+        child_of.get(name) in plan.values and _spells_alike(plan, child_of[name], parent, name)
+        for name in parent.shape.key
+    )
 
 
 def _spells_alike(child: TablePlan, column: str, parent: TablePlan, parent_column: str) -> bool:

@@ -82,6 +82,7 @@ class Record:
     unstored: Buckets | None = None  # entries that take the place of all its chunks
     is_outdated: bool = False  # no chunk may stay as it is
     maybe_lost: Buckets | None = None  # keys that the receiver may have deleted by itself
+    awaited: Buckets | None = None  # keys that rows point to: their deletes do not expire
 
     @property
     def size(self) -> int:
@@ -133,7 +134,7 @@ class Record:
                 return None
             if rewrites_all or number in whole or base < max(_FEWEST_TO_PATCH, (patch + len(changes)) * _BASE_TO_PATCH):
                 entries = self._worth_keeping(
-                    changes if number in whole else patched(self.bucket(number, bits), changes)
+                    changes if number in whole else patched(self.bucket(number, bits), changes), number, bits
                 )
                 return Chunk(number, False, len(entries), encode(entries))
             entries = patched(decode(self.read(number, True)), changes) if patch else changes
@@ -141,8 +142,9 @@ class Record:
 
         return filter(None, each_bucket(new_chunk, bits) if rewrites_all or journal.count else ())
 
-    def _worth_keeping(self, entries: Frame) -> Frame:
+    def _worth_keeping(self, entries: Frame, number: int, bits: int) -> Frame:
         kept = entries["state"] != State.NONE
         if self.limits.expired is not None:
-            kept &= (entries["state"] != State.DELETED) | (entries["sequence"] > self.limits.expired)
+            is_expired = (entries["state"] == State.DELETED) & (entries["sequence"] <= self.limits.expired)
+            kept &= ~is_expired | (self.awaited.has(entries.keys, number, bits) if self.awaited else False)
         return entries.where(kept)

@@ -89,7 +89,7 @@ class Survey:
         for number, table in enumerate(tables):
             if table.plan in lost:
                 with self.working_on(table.plan):
-                    tables[number] = table.comparer.doubting(lost[table.plan]).survey()
+                    tables[number] = cascades.sending_again(table, lost[table.plan])
         amendments = references.follow_references(tables)
         for number, table in enumerate(tables):
             with self.working_on(table.plan):
@@ -97,7 +97,7 @@ class Survey:
                     table = table.comparer.amended(table.look, amendments[table.plan])
                     limits.check_room(table)
                 tables[number] = replace(table, order=references.parents_first(table))
-        return tables
+        return [cascades.remembering_deletes(table, tables) for table in tables]
 
     def _past(self, unrecorded: Sequence[str]) -> Past | None:
         ledger, stream_id = self.ledger, self.stream_id

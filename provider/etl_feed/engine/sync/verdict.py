@@ -113,6 +113,8 @@ class Gone:
         is_deleted, is_waiting = (action == Action.DELETE) & ~is_spared, (action == Action.DELETE) & is_spared
         state = entries["state"].copy()
         state[is_deleted], state[action == Action.FORGET] = State.DELETED, State.NONE
+        if rules.replaces and rules.deletes:  # emptying the table deletes them too
+            state[_IS_POSSIBLY_HELD[entries["state"]]] = State.DELETED
         journal = Frame.of(ENTRY, entries.keys, sequence=sequence, state=state).where(state != entries["state"])
         return cls(entries, state, is_deleted, is_waiting, journal)
 
