@@ -1,6 +1,7 @@
 """A tenant who takes CSV. Python's own reader cannot tell NULL from empty text, and forgives too much."""
 
 import itertools
+import json
 import re
 import zipfile
 
@@ -44,6 +45,11 @@ class CsvReceiver(Receiver):
         return {"format": "csv"}
 
     def load(self, path):
+        """Parts come one by one, and only the first has a manifest of its name."""
+        manifest = path.with_name(f"{path.name}.manifest.json")
+        for table in json.loads(manifest.read_text())["tables"] if manifest.exists() else ():
+            if table.get("replace"):
+                self._tables[table["name"]] = {}
         with zipfile.ZipFile(path) as archive:
             for member in archive.namelist():
                 table, deleted = re.fullmatch(r"(.+?)(\.deleted)?\.csv", member).groups()

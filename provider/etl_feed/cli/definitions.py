@@ -164,7 +164,7 @@ COMMANDS = (
         "It checks sizes, checksums, gaps and order against the manifests. A folder needs no connection.",
         ["inbox", "inbox --after 41", "s3://acme-data/inbox --conn-id acme_s3"],
         _flag("folder", "The folder, or the bucket and prefix, that holds the files and manifests", metavar="DIR"),
-        _flag("--after", "The last sequence that the receiver has loaded, or 0 for none", metavar="SEQUENCE", type=int),
+        _flag("--after", "The time or sequence of the last file loaded, or 0 for none", metavar="POSITION"),
         _flag("--conn-id", "For a bucket: a connection that may list and read it", metavar="ID"),
     ),
 )

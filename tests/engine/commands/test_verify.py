@@ -6,6 +6,7 @@ import pytest
 
 from etl_feed.engine.commands import verify as verifying
 from etl_feed.engine.commands.verify import verify
+from etl_feed.engine.model.errors import FeedError
 
 
 @pytest.fixture
@@ -184,3 +185,27 @@ def test_the_file_after_a_rewind_closes_a_gap_if_it_goes_back_far_enough(folder,
     deliver(folder, 4, 3, after=rewound_to)
     verdict = verify(folder)
     assert (loadable(verdict), bool(verdict.faults)) == (order, 4 not in order)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2026-12-25T02:00:01.204518+00:00",
+        "2026-12-25 03:00:01.204518+01",
+        "2026-12-25 02:00:01.204518",
+        "2026-12-25 02:00:01.2045180 +00:00",
+        "2026-12-25-02.00.01.204518",
+    ],
+)
+def test_a_position_is_read_as_databases_print_it(folder, time):
+    first, second = "2026-12-25T02:00:01.204518+00:00", "2026-12-25T02:00:01.204519+00:00"
+    deliver(folder, 1, None, after=0, time=first)
+    deliver(folder, 2, 1, after=1, time=second, after_time=first)
+    assert loadable(verify(folder, time)) == [2]
+
+
+@pytest.mark.parametrize(("after", "fault"), [("-1", "takes a sequence"), ("2026-12-25 02:00", "have no time")])
+def test_a_position_that_cannot_be_used_is_refused(folder, after, fault):
+    deliver(folder, 1, None)
+    with pytest.raises(FeedError, match=fault):
+        verify(folder, after)

@@ -53,16 +53,18 @@ def test_a_new_database_starts_at_the_first_file_of_a_new_format(tenant):
     assert_equal(tenant)
 
 
-def test_a_number_that_a_new_ledger_uses_again_is_not_taken_for_loaded(tenant):
+def test_after_a_lost_ledger_a_gap_is_still_seen_and_the_new_numbers_load(tenant):
     rig = tenant.rig
-    rig.configure(to_file="daily.jsonl")
-    tenant.sync()
+    tenant.receiver.load([next_file(tenant) for _ in range(2)][-1])
     rig.empty_inbox()
     rig.ledger.execute("DROP SCHEMA etl_feed CASCADE")
     rig.pipeline().rewind(None, replace=True)
-    again = next_file(tenant)
-    with pytest.raises(LoadError, match="empty etl_feed_loaded"):
-        tenant.receiver.load(again)
-    tenant.make("DELETE FROM etl_feed_loaded")
-    tenant.receiver.load(again)
+    files = [next_file(tenant) for _ in range(3)]
+    manifests = [path.with_name(f"{path.name}.manifest.json") for path in files[:2]]
+    late = [path.rename(rig.folder / path.name) for path in manifests]
+    with pytest.raises(LoadError, match="resend from sequence 1"):
+        tenant.receiver.load(files[2])
+    for path, manifest in zip(late, manifests, strict=True):
+        path.rename(manifest)
+    tenant.receiver.load(files[2])
     assert_equal(tenant)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from etl_feed.engine.commands.progress import Progress, in_order
 from etl_feed.engine.model.errors import FeedError
 from etl_feed.engine.model.manifest import SUFFIX, VERSION, ListedFile, ManifestHead
 
@@ -38,13 +39,14 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(folder: Path, after: int | None = None) -> Verdict:
-    """`after` is the last sequence that the receiver has loaded. Subfolders and hidden files are left alone."""
+def verify(folder: Path, after: int | str | None = None) -> Verdict:
+    """`after` is the time or sequence of the last file loaded. Subfolders and hidden files are left alone."""
+    progress = None if after is None else Progress.parse(str(after))
     try:
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()}
     except OSError as error:
         raise FeedError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    return _Inspection(folder, names, after).verdict()
+    return _Inspection(folder, names, progress).verdict()
 
 
 class _Fault(Exception):
@@ -52,7 +54,7 @@ class _Fault(Exception):
 
 
 class _Inspection:
-    def __init__(self, folder: Path, names: set[str], after: int | None) -> None:
+    def __init__(self, folder: Path, names: set[str], after: Progress | None) -> None:
         self._folder, self._names, self._after = folder, names, after
         self._verdict = Verdict()
         self._unlisted = {name for name in names if not name.endswith(SUFFIX)}
@@ -66,7 +68,7 @@ class _Inspection:
         if self._after is not None and len(groups) > 1:
             raise FeedError(f"{self._folder} mixes feeds or tenants, and --after is the position of one. Part them.")
         for (feed, tenant), group in groups.items():
-            verdict.chains.append(self._follow(Chain(feed, tenant), self._without_replaced(group)))
+            verdict.chains.append(self._follow(Chain(feed, tenant), self._in_one_format(in_order(group))))
         patterns = set(map(_pattern, listed))
         for name in sorted(self._unlisted):
             if name + SUFFIX in self._names:
@@ -105,6 +107,18 @@ class _Inspection:
             raise _Fault(f"has version {manifest.version}. Upgrade airflow-provider-etl-feed to read it.")
         return manifest
 
+    def _in_one_format(self, manifests: list[ManifestHead]) -> list[ManifestHead]:
+        """Files in another format than the feed's newest are for another database."""
+        usual = [each for each in manifests if not each.one_off] or manifests
+        wanted, kept = usual[-1].format, []
+        for manifest in manifests:
+            if wanted and manifest.format not in (None, wanted):
+                name = manifest.files[0].name
+                self._verdict.notes.append(f"{name} is for {manifest.format}, not {wanted}, and was not checked.")
+            else:
+                kept.append(manifest)
+        return kept
+
     def _without_replaced(self, manifests: list[ManifestHead]) -> list[ManifestHead]:
         """If the sender cannot tell whether a delivery arrived, the next covers its rows and takes its place."""
         kept: list[ManifestHead] = []
@@ -119,13 +133,19 @@ class _Inspection:
     def _follow(self, chain: Chain, manifests: list[ManifestHead]) -> Chain:
         sequences = {manifest.name: manifest.sequence for manifest in manifests}
         whom, verdict = f"{chain.feed} for {chain.tenant}", self._verdict
-        manifests = [manifest for manifest in manifests if manifest.sequence > (self._after or 0)]
-        position = self._after  # of a receiver that has loaded all of `chain.load`
+        start = self._after.among(manifests) if self._after else None
+        if self._after and self._after.sequence and any(manifest.time for manifest in manifests):
+            verdict.notes.append(
+                f"Files up to sequence {self._after.sequence} pass for loaded, but numbers repeat if the sender "
+                "loses its ledger. To be sure, give --after the time of the last file loaded."
+            )
+        manifests = [manifest for manifest in self._without_replaced(manifests) if not (start and start.has(manifest))]
+        position = start  # of a receiver that has loaded all of `chain.load`
         faults: list[str] = []
         for before, manifest in zip([None, *manifests], manifests, strict=False):
             own = [*filter(None, map(self._file_fault, manifest.files))]
             # After a rewind, a file stands in for those before it.
-            stands_in = manifest.after is not None and manifest.after <= (position or 0) < manifest.sequence
+            stands_in = position.can_take(manifest) if position else manifest.after == 0
             if stands_in and not own:
                 verdict.notes += [
                     f"{load.file} was replaced by {manifest.files[0].name}: skip it." for load in chain.held_back
@@ -137,10 +157,10 @@ class _Inspection:
                 own[:0] = filter(None, [self._link_fault(before, manifest, sequences)])
             else:
                 self._note_skipped_at_start(manifest)
-                own[:0] = filter(None, [None if stands_in else self._start_fault(manifest, sequences)])
+                own[:0] = filter(None, [None if stands_in else self._start_fault(manifest, sequences, start)])
             faults += [f"{whom}, sequence {manifest.sequence}: {fault}" for fault in own]
             (chain.held_back if faults else chain.load).extend(Load(manifest.sequence, f.name) for f in manifest.files)
-            position = position if faults else manifest.sequence
+            position = position if faults else Progress(manifest.sequence, manifest.time)
         verdict.faults += faults
         if chain.load and self._after is None and (previous := manifests[0].previous) and manifests[0].after != 0:
             verdict.notes.append(
@@ -149,15 +169,18 @@ class _Inspection:
             )
         return chain
 
-    def _start_fault(self, first: ManifestHead, sequences: dict[str, int]) -> str | None:
+    def _start_fault(self, first: ManifestHead, sequences: dict[str, int], start: Progress | None) -> str | None:
         """Without a position, a folder may start anywhere, but not after a delivery of which a part is here."""
         previous = first.previous
-        if self._after is not None:
-            needed = first.after
+        if start:
+            needed, loaded = first.after, start.sequence
             if needed is None:
                 needed = min(sequences.get(previous, first.sequence), first.sequence - 1) if previous else 0
-            due = f"it comes too early. Sequence {self._after + 1} is due: ask for a resend from there."
-            return due if needed > self._after else None
+                if loaded is not None and needed <= loaded:
+                    return None
+            if loaded is None or loaded >= needed:
+                return f"it comes too early: it follows sequence {needed}. Ask for a resend of what you lack."
+            return f"it comes too early. Sequence {loaded + 1} is due: ask for a resend from there."
         if previous in (None, first.name) or not {previous, previous.removesuffix(SUFFIX)} & self._names:
             return None
         return f"it must wait for {previous}, which is missing, damaged or out of order."

@@ -21,6 +21,13 @@ def last_needed(ledger: Database, stream_id: int) -> int:
     return int(ledger.value("SELECT coalesce(max(sequence), 0) FROM etl_feed.base WHERE stream_id = %s", [stream_id]))
 
 
+def time_needed(ledger: Database, stream_id: int) -> datetime | None:
+    """The time of that sequence. A file of release 0.1.0, or of an external job, has none."""
+    query = "SELECT time FROM etl_feed.base WHERE stream_id = %s ORDER BY sequence DESC LIMIT 1"
+    time: datetime | None = ledger.value(query, [stream_id])
+    return time
+
+
 def base_for(ledger: Database, stream_id: int, dialect: str) -> Base | None:
     """None if that file has left no position to ask for: it did not keep one, or went to another kind of database."""
     last = ledger.records(
@@ -30,9 +37,10 @@ def base_for(ledger: Database, stream_id: int, dialect: str) -> Base | None:
 
 
 def note_delivered(ledger: Database, stream_id: int, sequence: int, turn: Turn | None) -> None:
+    dialect, first = (turn.dialect, turn.first) if turn and turn.is_tracked else (None, None)
     ledger.execute(
         "INSERT INTO etl_feed.base (stream_id, sequence, dialect, time, first) VALUES (%s, %s, %s, %s, %s)",
-        [stream_id, sequence, *((turn.dialect, turn.time, turn.first) if turn else (None,) * 3)],
+        [stream_id, sequence, dialect, turn.time if turn else None, first],
     )
 
 

@@ -1,14 +1,17 @@
 """The manifest, which tenants' programs read: keys may be added, but none may change or go."""
 
+from datetime import UTC
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
 from pydantic_core import to_json
 
 SUFFIX = ".manifest.json"
 VERSION = 1
 
 Holds = Literal["rows", "deleted"]
+# Always as long, so that times sort as text.
+Time = Annotated[AwareDatetime, PlainSerializer(lambda time: time.astimezone(UTC).isoformat(timespec="microseconds"))]
 
 
 def manifest_name(file_name: str) -> str:
@@ -37,6 +40,12 @@ class ManifestHead(BaseModel):
     sequence: Annotated[int, Field(ge=1)]
     previous: str | None
     after: Annotated[int, Field(ge=0)] | None = None  # the last sequence that must have been loaded; not in 0.1.0
+    # None of these five is known of a file of release 0.1.0, or of an external job.
+    time: Time | None = None  # see `model.turn`
+    after_time: Time | None = None  # the time of the sequence `after`
+    whole: bool = False  # it holds every row
+    format: str | None = None  # a script's db_type, or the format of data files
+    one_off: bool = False  # it was run with another db_type or delimiter than the feed's
     files: Annotated[list[ListedFile], Field(min_length=1)]
 
     @property

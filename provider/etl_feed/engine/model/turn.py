@@ -1,4 +1,4 @@
-"""Where a script stands among a tenant's files, and so which receivers may load it.
+"""Where a file stands among a tenant's files, and so which receivers may load it.
 
 A receiver's position is the `time` of the last file that it loaded. A file loads if
 
@@ -6,6 +6,7 @@ A receiver's position is the `time` of the last file that it loaded. A file load
 
 At a later position it is skipped, and at an earlier one refused. Times stand in for sequence numbers because those can
 repeat: after a lost or restored ledger, or an export that was downloaded and never delivered.
+Scripts apply this rule themselves. The manifest has the same times, for `verify` and for the tenants of data files.
 """
 
 from datetime import datetime
@@ -24,11 +25,12 @@ class Base(BaseModel):
 class Turn(BaseModel):
     feed: str
     tenant: str
-    dialect: str
+    dialect: str  # or the format of data files
     sequence: int
     time: datetime  # later than that of any earlier export for this tenant
     follows: Base | None = None
     whole: bool = False  # it holds every row, so it also loads where there is no position
+    is_tracked: bool = True  # it is a script that moves the receiver's position
 
     @property
     def first(self) -> int:

@@ -7,7 +7,7 @@ from etl_feed.engine.ledger.watermarks import note_unsent
 from etl_feed.engine.model.delivery import Delivery
 from etl_feed.engine.model.errors import REWIND_ALL, NameTaken, PermanentError, raise_all
 from etl_feed.engine.model.manifest import ListedFile, Manifest, ManifestWindow
-from etl_feed.engine.model.records import Parcel
+from etl_feed.engine.model.records import Export, Parcel
 from etl_feed.engine.parcel.files import locate
 from etl_feed.engine.run.apart import mix_ups
 from etl_feed.engine.run.attempt import RunAttempt
@@ -106,13 +106,19 @@ def new_delivery(work: Work, run: Run, parcel: Parcel) -> Delivery:
         deliveries.next_sequence(ledger, run.stream_id),
         deliveries.last_delivery(ledger, run.stream_id),
     )
+    turn = export.turn
     manifest = Manifest(
         feed=run.feed,
         tenant=run.tenant,
         sequence=sequence,
         previous=previous.manifest_name if previous else None,
         after=bases.last_needed(ledger, run.stream_id),
-        position=iso(export.turn.time) if export.turn else None,
+        format=turn.dialect if turn else None,
+        one_off=export.is_stray,
+        time=turn.time if turn else None,
+        after_time=bases.time_needed(ledger, run.stream_id),
+        whole=_is_whole(export),
+        position=iso(turn.time) if turn and turn.is_tracked else None,
         window=ManifestWindow(start=iso(run.window_start), end=iso(run.window_end), kind=run.window_kind),
         files=[ListedFile(name=part.name, **part.model_dump(exclude={"path"})) for part in parcel.parts],
         tables=[table.for_tenant() | layouts.get(table.name, {}) for table in export.tables],
@@ -127,6 +133,13 @@ def new_delivery(work: Work, run: Run, parcel: Parcel) -> Delivery:
         file=parcel,
         manifest=manifest.text(),
     )
+
+
+def _is_whole(export: Export) -> bool:
+    """A script that follows another has decided that before its rows were counted."""
+    if not (turn := export.turn):
+        return False
+    return turn.whole or (not turn.follows and all(table.rows == table.held for table in export.tables))
 
 
 def _send(work: Work, delivery: Delivery) -> None:

@@ -55,8 +55,8 @@ def export(work: Work) -> Export:
             changes = describing.schema_changes(plans, survey.file_format, shapes(session.ledger, stream_id))
             for change in changes:
                 work.note(str(change))
-            turn = _turn(work, survey, window, tables) if feed.tracks_position else None
-            file, tables = _write(work, survey, tables, window, turn, audit)
+            turn = _turn(work, survey, window, tables)
+            file, tables = _write(work, survey, tables, window, turn if turn.is_tracked else None, audit)
             # A file for another kind of database cannot be loaded into the tenant's own.
             recorded = [] if feed.format_overridden else tables
             heads = {table.plan.name: table.head() for table in recorded}
@@ -97,11 +97,12 @@ def _turn(work: Work, survey: Survey, window: Window, tables: Sequence[Differenc
         return Turn(
             feed=feed.feed,
             tenant=feed.tenant,
-            dialect=feed.db_type,
+            dialect=survey.file_format.name,
             sequence=survey.task.sequence,
             time=bases.next_time(ledger, stream_id),
-            follows=bases.base_for(ledger, stream_id, feed.db_type),
+            follows=bases.base_for(ledger, stream_id, feed.db_type) if feed.tracks_position else None,
             whole=is_all or is_first_here,
+            is_tracked=feed.tracks_position,
         )
 
 
