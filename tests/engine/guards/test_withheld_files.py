@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
+from sandbox.releases import run_released
 from tests.engine.guards.slips import bytes_in, change_table, download, drop_connection, move, try_locally
-from tests.released import run_released
 from tests.support import STEPS
 
 # Each keeps card-2 from the tenant.
@@ -133,7 +133,7 @@ def test_a_manifest_does_not_follow_its_file_into_another_folder(rig, interrupt)
 def test_files_of_the_earlier_release_are_judged_by_what_its_ledger_has(rig):
     table = {"name": "person", "where": "email <> ''", "expressions": {"domain": "split_part(email, '@', 2)"}}
     rig.configure(table)
-    run_released(rig)
+    run_released(rig.feed_file(), "acme")
     assert_goes_again(rig)
     for narrowing in NARROWINGS.values():
         expressions = table["expressions"] | narrowing.get("expressions", {})
@@ -147,7 +147,7 @@ def test_files_of_the_earlier_release_are_judged_by_what_its_ledger_has(rig):
 
 def test_a_full_file_of_the_earlier_release_goes_again_unless_a_filter_is_in_question(rig):
     rig.configure({"name": "person"}, incremental=False)
-    run_released(rig)
+    run_released(rig.feed_file(), "acme")
     assert_goes_again(rig)
     for narrowing in NARROWINGS.values():
         rig.configure({"name": "person", **narrowing})
@@ -156,7 +156,7 @@ def test_a_full_file_of_the_earlier_release_goes_again_unless_a_filter_is_in_que
 
 def test_a_local_trial_of_the_earlier_release_reaches_no_server(rig):
     rig.configure(tenants=[{"id": "acme", "value": 2, "local_only": True}])
-    run_released(rig)
+    run_released(rig.feed_file(), "acme")
     rig.configure(tenants=[rig.acme])
     assert_stays(rig)
     rig.pipeline().rewind(None)
