@@ -209,3 +209,16 @@ def test_a_second_row_with_a_declared_key_does_not_overwrite_one_outside_max_lat
         assert ("expense", "1") in open_rejects(rig)
     else:
         assert "several rows with the key" in outcome.message
+
+
+@pytest.mark.parametrize("name", ["totals", "over_totals"])
+def test_a_materialized_view_that_is_not_populated_names_the_way_out(rig, name):
+    rig.source.execute("CREATE MATERIALIZED VIEW totals AS SELECT 1 AS id; CREATE VIEW over_totals AS TABLE totals")
+    rig.configure({"name": name, "key": "id"})
+    rig.run()
+    rig.source.execute("REFRESH MATERIALIZED VIEW totals WITH NO DATA")
+    message = rig.fail().message
+    assert '"totals" has not been populated' in message
+    assert "REFRESH MATERIALIZED VIEW" in message
+    rig.source.execute("REFRESH MATERIALIZED VIEW totals")
+    assert rig.run() == {name: 0}

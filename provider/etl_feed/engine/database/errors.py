@@ -57,6 +57,8 @@ def query_error(error: psycopg2.Error, label: str, connection: Any) -> DatabaseE
         said = f"{type(error).__name__}, SQLSTATE {code} (the server's log has the text, which may quote a value)"
     if _CONFLICT in reason:
         said = f"{reason}. {_STANDBY_ADVICE}"
+    if "has not been populated" in reason:
+        said = f"{reason}. Fill it with REFRESH MATERIALIZED VIEW; the tenant keeps its rows meanwhile."
     kind = PermanentDatabaseError if code.startswith(_PERMANENT_CLASSES) else DatabaseError
     return kind(f"A query failed in {label}: {said}", code, reason)
 
