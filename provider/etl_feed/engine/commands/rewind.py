@@ -1,17 +1,25 @@
 """`rewind` puts deliveries in doubt, so that the next run repeats them. It works under the claim like any run."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from etl_feed.engine.database import Database
-from etl_feed.engine.feed import TenantFeed
+from etl_feed.engine.feed import Table, TenantFeed
 from etl_feed.engine.feed.problems import suggestion
 from etl_feed.engine.ledger import bases, deliveries, record
 from etl_feed.engine.ledger.legs import legs_of
 from etl_feed.engine.ledger.requests import note_granted
 from etl_feed.engine.ledger.shapes import repeat_alterations
-from etl_feed.engine.ledger.watermarks import BEGINNING, Watermark, active_watermark, forget_unsent, set_watermark
+from etl_feed.engine.ledger.watermarks import (
+    BEGINNING,
+    Watermark,
+    active_watermark,
+    forget_unsent,
+    old_watermark,
+    set_watermark,
+)
 from etl_feed.engine.model.errors import PermanentError
 from etl_feed.engine.model.places import LOCAL
 from etl_feed.engine.model.records import SourceState
@@ -32,6 +40,8 @@ def rewind(work: Work, wish: Rewind) -> str:
     session, feed, to = work.session, work.feed, wish.to
     stream_id, targets = session.run.stream_id, _targets(feed, wish.tables)
     _check(feed, wish, session.run.started_at)
+    if not (to or wish.replace) and feed.incremental:
+        _check_inherited_rows(feed, session.ledger, stream_id, targets)
     with session.fenced() as ledger:
         # The next file replaces whatever an interrupted resend still had to send.
         for delivery in deliveries.unfinished(ledger, stream_id):
@@ -105,6 +115,34 @@ def _check(feed: TenantFeed, wish: Rewind, now: datetime) -> None:
         raise PermanentError("--take-over is for all of a tenant's tables. Leave --table out.")
 
 
+def _check_inherited_rows(feed: TenantFeed, ledger: Database, stream_id: int, targets: Sequence[str]) -> None:
+    """Only a person knows whether the tenant has lost such a table, or keeps rows in it that the source has lost."""
+    heads, doubts = record.heads_of(ledger, stream_id), record.doubts_of(ledger, stream_id)
+
+    def would_double(table: Table) -> bool:
+        head = heads.get(table.target)
+        pending = (each for each in doubts if each.id > (head.doubts_seen if head else 0))
+        if not table.append_only or any(each.replace and each.target in (None, table.target) for each in pending):
+            return False
+        if head is None:
+            return old_watermark(ledger, stream_id, table.target) is not None
+        is_replaceable = head.knows_all and feed.deletes_from(table)
+        return head.is_adopted and head.held > 0 and head.replaced_in is None and not is_replaceable
+
+    chosen = [table for table in feed.tables if table.target in targets or not targets]
+    names = [table.target for table in chosen if would_double(table)]
+    if not names or _was_only_tried(feed, ledger, stream_id):
+        return
+    others = [f"--table {shlex.quote(table.target)}" for table in chosen if table.target not in names]
+    raise PermanentError(
+        f"Nothing was rewound. {', '.join(names)} (append_only) got rows from release 0.1.0 or another tool, which "
+        "--all would double. If the tenant has lost them, or needs none that the source has lost, add --replace. "
+        "If it lacks only recent files, use --to."
+        + (f" To repeat just the other tables, add {' '.join(others)}." if others else ""),
+        code="rows_inherited",
+    )
+
+
 def _was_only_tried(feed: TenantFeed, ledger: Database, stream_id: int) -> bool:
     """Files that stayed local say nothing of what the tenant has from another tool."""
     legs = legs_of(ledger, stream_id)
@@ -166,6 +204,6 @@ def _may_double(feed: TenantFeed, wish: Rewind, targets: Sequence[str]) -> str:
     if wish.replace or not feed.incremental or not names:
         return ""
     return (
-        f" Rows of {', '.join(names)} (append_only) that the tenant still has may arrive twice. To avoid that, rewind "
-        "those tables with --all --replace, which also removes the rows that the source has lost."
+        f" Rows of {', '.join(names)} (append_only) that the tenant still has may arrive twice, if it may keep any "
+        "that the source has lost. To avoid that, rewind those tables with --all --replace, which removes such rows."
     )

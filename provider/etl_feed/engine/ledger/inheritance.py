@@ -56,6 +56,24 @@ def old_horizons(ledger: Database, stream_id: int) -> list[tuple[int, int]]:
     )
 
 
+def rows_ever_sent(ledger: Database, stream_id: int, target: str, first_start: datetime | None) -> int | None:
+    """None if deliveries were pruned or an external job's, or if the live runs took over from another tool."""
+    sent: int | None = ledger.value(
+        """WITH sent AS (SELECT sequence, manifest::jsonb FROM etl_feed.delivery WHERE stream_id = %(stream)s)
+           SELECT sum((jsonb_path_query_first(manifest, '$.tables[*] ? (@.name == $name).rows',
+                                              jsonb_build_object('name', %(target)s::text)))::bigint)::bigint
+           FROM sent
+           HAVING count(*) = (SELECT last_sequence FROM etl_feed.stream WHERE id = %(stream)s)
+           AND bool_and(manifest -> 'tables' <> '[]')
+           AND %(start)s::timestamptz IS NOT DISTINCT FROM (
+               SELECT (manifest #>> '{window,start}')::timestamptz FROM sent
+               WHERE manifest #>> '{window,kind}' = 'incremental' ORDER BY sequence LIMIT 1
+           )""",
+        {"stream": stream_id, "target": target, "start": first_start},
+    )
+    return sent
+
+
 def copy_old_keys(
     ledger: Database, stream_id: int, target: str, key: Sequence[str], is_plain: bool, sink: Callable[[bytes], object]
 ) -> None:

@@ -43,8 +43,6 @@ class StoredRecords:
 
     @classmethod
     def load(cls, ledger: Database, stream_id: int) -> "StoredRecords":
-        heads = ledger.rows("SELECT target, head FROM etl_feed.record WHERE stream_id = %s", [stream_id])
-        doubts = ledger.records("SELECT * FROM etl_feed.doubt WHERE stream_id = %s ORDER BY id", [stream_id])
         sizes: defaultdict[str, dict[tuple[int, bool], int]] = defaultdict(dict)
         small = {}
         for target, bucket, is_patch, size, entries in ledger.rows(
@@ -55,8 +53,7 @@ class StoredRecords:
             sizes[target][bucket, is_patch] = size
             if entries is not None:
                 small[target, bucket, is_patch] = bytes(entries)
-        parsed = {target: Head.model_validate(head) for target, head in heads}
-        return cls(ledger, stream_id, parsed, list(map(Doubt.model_validate, doubts)), sizes, small)
+        return cls(ledger, stream_id, heads_of(ledger, stream_id), doubts_of(ledger, stream_id), sizes, small)
 
     def read(self, target: str, bucket: int, is_patch: bool) -> bytes:
         if entries := self.small_chunks.get((target, bucket, is_patch)):
@@ -67,6 +64,16 @@ class StoredRecords:
         with self._reading:
             self.ledger.copy_out(f"COPY ({query}) TO STDOUT (FORMAT binary)", blocks.append)
         return b"".join(blocks)[_ONE_VALUE]
+
+
+def heads_of(ledger: Database, stream_id: int) -> dict[str, Head]:
+    rows = ledger.rows("SELECT target, head FROM etl_feed.record WHERE stream_id = %s", [stream_id])
+    return {target: Head.model_validate(head) for target, head in rows}
+
+
+def doubts_of(ledger: Database, stream_id: int) -> list[Doubt]:
+    rows = ledger.records("SELECT * FROM etl_feed.doubt WHERE stream_id = %s ORDER BY id", [stream_id])
+    return list(map(Doubt.model_validate, rows))
 
 
 def pack_journal(file: IO[bytes], run: Run, chunks: Iterable[tuple[str, Chunk]]) -> None:

@@ -8,6 +8,11 @@ from etl_feed.engine.model.records import SourceState
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)  # a watermark here stands before all rows
 
+# A table that has been out of the feed since the upgrade from release 0.1.0 has no other witness.
+_LAST_UNRECORDED = """
+    SELECT max(id) FROM etl_feed.watermark WHERE stream_id = %(stream)s AND NOT state @> '{"recorded": true}'
+"""
+
 
 @dataclass(frozen=True)
 class Watermark:
@@ -30,8 +35,23 @@ def active_watermark(ledger: Database, stream_id: int | None) -> Watermark | Non
     return None
 
 
+def old_watermark(ledger: Database, stream_id: int, target: str) -> Watermark | None:
+    """The last of release 0.1.0, if it tells of this table, and that release did not rewind it away."""
+    query = f"""SELECT start_at, state FROM etl_feed.watermark
+                WHERE id = ({_LAST_UNRECORDED}) AND (active OR state ? 'inherited')"""
+    for start_at, stored in ledger.rows(query, {"stream": stream_id}):
+        if target in (state := SourceState.model_validate(stored)).tables:
+            return Watermark(start_at, state)
+    return None
+
+
 def set_watermark(ledger: Database, stream_id: int, watermark: Watermark | None) -> None:
-    ledger.execute("UPDATE etl_feed.watermark SET active = false WHERE stream_id = %s AND active", [stream_id])
+    ledger.execute(
+        """UPDATE etl_feed.watermark
+           SET active = false, state = CASE WHEN state ? 'tables' THEN state || '{"inherited": true}' ELSE state END
+           WHERE stream_id = %s AND active""",
+        [stream_id],
+    )
     if watermark:
         ledger.execute(
             "INSERT INTO etl_feed.watermark (stream_id, start_at, state) VALUES (%s, %s, %s)",
@@ -54,5 +74,7 @@ def forget_unsent(ledger: Database, stream_id: int, from_sequence: int = 1) -> N
 
 def prune_watermarks(ledger: Database, stream_id: int | None, before: datetime) -> None:
     ledger.execute(
-        "DELETE FROM etl_feed.watermark WHERE stream_id = %s AND NOT active AND created_at < %s", [stream_id, before]
+        f"""DELETE FROM etl_feed.watermark WHERE stream_id = %(stream)s AND NOT active AND created_at < %(before)s
+            AND id IS DISTINCT FROM ({_LAST_UNRECORDED})""",
+        {"stream": stream_id, "before": before},
     )

@@ -1,6 +1,6 @@
 """A table of the feed, matched with the source's catalog."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -69,6 +69,16 @@ class TablePlan:
     def own_links(self) -> list[Link]:
         """Those that give its rows an order."""
         return [link for link in self.links if link.parent is self and self.target.key and not link.is_temporal]
+
+    @property
+    def enum_labels(self) -> dict[str, str]:
+        """By oid."""
+        return {oid: label for type in self.types.values() for oid, label in type.enum_labels.items()}
+
+    def has_renamed_label(self, earlier: Mapping[str, str]) -> bool:
+        """That changes the text of rows which nobody has written."""
+        labels = self.enum_labels
+        return any(labels.get(oid, label) != label for oid, label in earlier.items())
 
     def columns_to_null(self, link: Link) -> list[str]:
         """For an orphan. A row without a key could not be mended once its parent arrives, so it waits as a reject."""

@@ -44,6 +44,7 @@ class Past:
     watermark: Watermark | None
     spans: Sequence[Span]
     mirrored: set[str]
+    last_sequence: int | None = None  # behind the watermark, if later runs have left the table out
 
     def tells_of(self, target: str) -> bool:
         state = self.watermark.state if self.watermark else None
@@ -59,7 +60,7 @@ class Adoption:
     open_rejects: Sequence[Reject]
 
     def adopt(self) -> Record:
-        plan, scratch, last = self.reader.plan, self.task.scratch, self.task.sequence - 1
+        plan, scratch, last = self.reader.plan, self.task.scratch, self._last_sequence
         rows, old_keys, adopted = Buckets(scratch, _MARKED), Buckets(scratch, ENTRY), Buckets(scratch, ENTRY)
         replace(self.reader, fields=_MARKED).read_rows(self._marks(), "true", lambda seen, _: rows.add(seen))
         if plan.name in self.past.mirrored and plan.target.key:
@@ -86,7 +87,7 @@ class Adoption:
             entries = patched(entries, self.record.bucket(number, bits))
             held += int(np.count_nonzero(IS_COUNTED[entries["state"]]))
             adopted.add(entries)
-        facts = {"bits": bits, "held": held, "is_adopted": True, "knows_all": False}
+        facts = {"bits": bits, "held": held, "is_adopted": True, "knows_all": self._was_sent_just(held)}
         facts["must_replace"] = self.record.head.must_replace or self._was_repeated_each_time
         return replace(self.record, head=self.record.head.model_copy(update=facts), unstored=adopted)
 
@@ -99,6 +100,17 @@ class Adoption:
             f"SELECT {self._written_since(self._old.horizon)} FROM pg_class WHERE oid = {self.reader.plan.relation.oid}"
         )
         return self.reader.plan.relation.oid not in self._old.relations or bool(self.reader.source.value(altered))
+
+    def _was_sent_just(self, held: int) -> bool:
+        """Whether these are all the rows that ever went. Then the receiver keeps none that the source has lost."""
+        past, plan, old = self.past, self.reader.plan, self._old
+        if not (old and plan.only_gains_rows) or self.record.size or not self._reads_as_it_did:
+            return False
+        return inheritance.rows_ever_sent(past.ledger, past.stream_id, plan.name, old.floor) == held
+
+    @property
+    def _last_sequence(self) -> int:
+        return self.task.sequence - 1 if self.past.last_sequence is None else self.past.last_sequence
 
     def _states(self, rows: Frame, is_rejected: Array, mirror: Frame | None) -> Array:
         had, is_current = rows["had"], rows["current"] & ~is_rejected
@@ -114,7 +126,7 @@ class Adoption:
 
     def _sequences(self, rows: Frame) -> Array | int:
         """A rewind to before the upgrade sends a table with a key whole. One without must not get more than it lost."""
-        last, next_xid = self.task.sequence - 1, self.reader.snapshot.position.next_xid
+        last, next_xid = self._last_sequence, self.reader.snapshot.position.next_xid
         if self.reader.plan.target.key or not self._horizons:
             return last
         sequences, horizons = np.array(self._horizons).T
@@ -156,10 +168,8 @@ class Adoption:
         sql = [*plan.expressions.values(), *([plan.table.where or ""] if plan.name not in self.past.mirrored else [])]
         if not (old and watermark and self._can_trace) or watermark.state.rewound:
             return False
-        labels = {oid: label for type in plan.types.values() for oid, label in type.enum_labels.items()}
-        has_same_labels = all(labels.get(oid, label) == label for oid, label in old.enum_labels.items())
         return (
-            has_same_labels
+            not plan.has_renamed_label(old.enum_labels)
             and old.fingerprint == self._fingerprint()
             and not may_change_unwritten(self.reader.source, sql)
         )

@@ -58,13 +58,13 @@ def form_of(reader: TableReader) -> dict[str, object]:
     return {
         "columns": list(plan.values),
         "hashed": _hashed(plan),
-        "enum_labels": _labels(plan),
+        "enum_labels": plan.enum_labels,
         "storage": f"{lines.digest_of(plan.relation.oid, files):016x}" if files else "",
     }
 
 
 def has_new_form(plan: TablePlan, head: Head) -> bool:
-    return bool(head.hashed) and (head.hashed != _hashed(plan) or _has_renamed_label(plan, head))
+    return bool(head.hashed) and (head.hashed != _hashed(plan) or plan.has_renamed_label(head.enum_labels))
 
 
 def has_new_columns(plan: TablePlan, head: Head) -> bool:
@@ -136,15 +136,6 @@ def _hashed(plan: TablePlan) -> list[tuple[str, str]]:
     return [(sql, spelling(plan.types[name].pg_type)) for name, sql in plan.values.items() if name not in plan.ignored]
 
 
-def _labels(plan: TablePlan) -> dict[str, str]:
-    return {oid: label for type in plan.types.values() for oid, label in type.enum_labels.items()}
-
-
-def _has_renamed_label(plan: TablePlan, head: Head) -> bool:
-    labels = _labels(plan)
-    return any(labels.get(oid, label) != label for oid, label in head.enum_labels.items())
-
-
 def _has_only_gained_columns(plan: TablePlan, head: Head) -> bool:
     values = {(sql, spelling(plan.types[name].pg_type)) for name, sql in plan.values.items()}
-    return set(head.hashed) <= values and not _has_renamed_label(plan, head)
+    return set(head.hashed) <= values and not plan.has_renamed_label(head.enum_labels)

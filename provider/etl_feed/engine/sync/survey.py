@@ -11,7 +11,7 @@ from etl_feed.engine.ledger import inheritance, record, rejects
 from etl_feed.engine.ledger.record import BEFORE_ALL, StoredRecords
 from etl_feed.engine.ledger.rejects import Reject
 from etl_feed.engine.ledger.shapes import ruled_on, shapes
-from etl_feed.engine.ledger.watermarks import Watermark
+from etl_feed.engine.ledger.watermarks import Watermark, old_watermark
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.records import Doubt, Head, Shape
 from etl_feed.engine.source.plan import TablePlan
@@ -110,6 +110,21 @@ class Survey:
         )
         return Past(ledger, stream_id, self.watermark, spans, mirrored)
 
+    def _past_of(self, plan: TablePlan, found: Record, past: Past | None) -> Past | None:
+        """The watermark may have moved on without the table. Unless it only gains rows, it can then go whole."""
+        if past and past.tells_of(plan.name):
+            return past
+        if not plan.only_gains_rows or found.size or found.is_outdated:
+            return None
+        ledger, stream_id = self.ledger, self.stream_id
+        watermark = old_watermark(ledger, stream_id, plan.name)
+        if not watermark or watermark.state.file_format not in (None, self.file_format.name):
+            return None
+        if plan.is_the_tenants_own and watermark.state.tenant_value not in (None, self.task.feed.value):
+            return None
+        last = max((sequence for sequence, _ in inheritance.old_horizons(ledger, stream_id)), default=0)
+        return Past(ledger, stream_id, watermark, inheritance.old_spans(ledger, stream_id), set(), last)
+
     def _record(self, stored: StoredRecords, reader: TableReader, *, is_new_to_receiver: bool) -> Record:
         plan, bounds = reader.plan, self.limits_of(reader)
         head, file_format = stored.heads.get(plan.name), self.file_format.name
@@ -135,7 +150,7 @@ class Survey:
     ) -> Comparer:
         plan, head, scratch = reader.plan, found.head, self.task.scratch
         comparer = Comparer(self.task, reader, found, open_rejects, is_linked)
-        if past and past.tells_of(plan.name) and not head.checked_at and not head.is_adopted:
+        if not (head.checked_at or head.is_adopted) and (past := self._past_of(plan, found, past)):
             adoption = Adoption(past, self.task, reader, found, open_rejects)
             adopted = adoption.adopt()
             is_unrecognised = plan.only_gains_rows and not adopted.size and adoption.was_rewritten
