@@ -199,6 +199,20 @@ def test_a_rewind_says_what_the_choices_would_send_and_a_second_press_starts_no_
     ]
 
 
+def test_the_button_for_all_starts_one_run_for_those_that_it_lists(page, site):
+    log_in(page, site)
+    page.set_viewport_size({"width": 390 - 64, "height": 800})
+    page.goto("etl-feed/?feed=expenses")
+    page.get_by_role("link", name="Run again: all 3…").press("Enter")
+    expect(page.locator(".cause b")).to_have_text(["globex", "initech", "umbrella"])
+    assert page.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
+    page.locator("#start").press("Enter")
+    expect(page.get_by_role("status")).to_be_visible()
+    assert site.airflow.metadata.query("DELETE FROM dag_run WHERE run_id LIKE 'repair%' RETURNING conf") == [
+        ({"tenants": ["globex", "initech", "umbrella"]},)
+    ]
+
+
 def test_another_site_can_neither_frame_the_button_nor_make_its_call(browser, site):
     """The other site is a page that the test serves itself, under the name localhost."""
     confirm = f"{site.url}/etl-feed/repair?feed=expenses&tenant=acme"

@@ -1,6 +1,7 @@
 """One process's work on one tenant after another."""
 
 import contextvars
+import gc
 import logging
 import signal
 import threading
@@ -55,6 +56,7 @@ class Worker:
         self._task, self._emit = task, emit
         self._connections = AirflowConnections()
         self._cancellation = Cancellation()
+        self._is_first = True
         self.stopped = False
 
     def work_on(self, feed: TenantFeed) -> None:
@@ -77,6 +79,9 @@ class Worker:
             emit(LogLine(logging.CRITICAL, traceback.format_exc()))
             result = Result(feed.tenant, False, f"{type(error).__name__}: {error}")
         emit(result)
+        if self._is_first:  # the libraries that it has loaded need not be walked by each later collection
+            self._is_first = False
+            gc.freeze()
 
     def stop(self) -> None:
         """Safe in a signal handler: the locks that cancelling takes may be held by the code that it interrupted."""

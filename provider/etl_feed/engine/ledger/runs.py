@@ -103,8 +103,12 @@ def ensure_stream(ledger: Database, feed: str, tenant: str) -> int:
 
 
 def find_runs(ledger: Database, condition: str, *arguments: Any) -> list[Run]:
-    rows = ledger.records(f"SELECT {_COLUMNS}, export::text FROM etl_feed.run_now WHERE {condition}", arguments)
-    return [Run.model_validate({**row, "export": row["export"] and _export(row["export"])}) for row in rows]
+    """As JSON, which costs far less to take in than forty columns."""
+    run = f"SELECT to_json(wanted)::text FROM (SELECT {_COLUMNS}, NULL AS export) wanted"
+    rows = ledger.rows(f"SELECT ({run}), export::text FROM etl_feed.run_now WHERE {condition}", arguments)
+    return [
+        Run.model_validate_json(row).model_copy(update={"export": export and _export(export)}) for row, export in rows
+    ]
 
 
 @lru_cache(maxsize=16)

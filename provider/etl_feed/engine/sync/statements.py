@@ -1,8 +1,8 @@
 """The statements that read a table: its keys and stamps alone, or with its rows as the format wants them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
@@ -14,6 +14,7 @@ from etl_feed.engine.source.plan import TablePlan
 _MOST_DIGITS = 1000  # that a numeric can be declared with
 # A rewrite makes a new file, in which another row of the same transaction may get the same ctid.
 PLACE = "hashtextextended(concat_ws(' ', tableoid, pg_relation_filenode(tableoid), ctid, xmin), 0)"
+_COLUMNS_REMEMBERED = 8192  # the tenants of a feed all ask the same
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Statements:
             for c in columns
             if c.kind in KINDS_WITH_TEXT and (condition := has_no_utf8(plan.relation.encoding, plan.values[c.name]))
         ]
-        unfit = [(c.name, check) for c in columns for check in self.file_format.checks(c, plan.values[c.name])]
+        unfit = [(c.name, check) for c in columns for check in _checks(self.file_format, c, plan.values[c.name])]
         return null_keys + unreadable + unfit
 
     @property
@@ -58,7 +59,7 @@ class Statements:
 
     def outputs(self, nulled: Collection[str] = ()) -> list[str]:
         return [
-            self.file_format.select(column, self._value(column.name, nulled)) for column in self.plan.target.columns
+            _select(self.file_format, column, self._value(column.name, nulled)) for column in self.plan.target.columns
         ]
 
     def listing(self, marks: Mapping[str, str], *conditions: str) -> Statement:
@@ -112,6 +113,16 @@ class Statements:
             if len(plan.relation.family) > 1:
                 cells["member"] = "tableoid"
         return cells
+
+
+@lru_cache(maxsize=_COLUMNS_REMEMBERED)
+def _checks(file_format: Format, column: Column, value: str) -> Sequence[Check]:
+    return file_format.checks(column, value)
+
+
+@lru_cache(maxsize=_COLUMNS_REMEMBERED)
+def _select(file_format: Format, column: Column, value: str) -> str:
+    return file_format.select(column, value)
 
 
 def _at_its_widest(column: Column, file_format: Format) -> Column:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 from etl_feed.engine.formats.base import BlockSink, Pointers
@@ -165,13 +165,13 @@ class StatementWriter(ScriptWriter[Dialect]):
         """`picks` says which of a row's values each of the shape's columns takes, if one is taken twice."""
         from etl_feed.engine.formats.sql.packer import Packer  # Arrow is slow to load, and checks need none
 
-        packer = Packer(self, shape, max_rows, long_row)
+        packer = cache(partial(Packer, self, shape, max_rows, long_row))  # most tables have no change
 
         def write(block: bytes) -> None:
             if len(set(picks)) < len(picks):
                 rows = (line.split(b"\t") for line in block.split(b"\n")[:-1])
                 block = b"".join(b"\t".join([row[pick] for pick in picks]) + b"\n" for row in rows)
-            for statement in packer.statements(block):
+            for statement in packer().statements(block):
                 self.put(statement)
 
         return nullcontext(write)
