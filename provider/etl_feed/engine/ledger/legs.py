@@ -47,6 +47,15 @@ def has_other_feeds(ledger: Database, feed: str) -> bool:
     )
 
 
+def places_of_other_feeds(ledger: Database, feed: str) -> list[str]:
+    rows = ledger.rows(
+        """SELECT DISTINCT unnest(places) FROM etl_feed.leg JOIN etl_feed.stream s ON s.id = leg.stream_id
+           WHERE feed <> %s""",
+        [feed],
+    )
+    return [place for (place,) in rows]
+
+
 def last_sent_to(ledger: Database, place: str) -> list[tuple[str, str, Contents]]:
     """The feed, tenant and contents of each stream whose last file went there."""
     rows = ledger.rows(

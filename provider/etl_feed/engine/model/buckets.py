@@ -31,6 +31,15 @@ def place_of(url: BucketUrl, service: str) -> str:
     return f"{url} at {service}"
 
 
+def overlap(place: str, other: str) -> bool:
+    """Whether they are one, or prefixes of which one is inside the other: the right to read covers all below."""
+    if not bucket_among([place]):
+        return place == other
+    (url, _, service), (other_url, _, other_service) = place.rpartition(" at "), other.rpartition(" at ")
+    outer, inner = sorted([f"{url}/", f"{other_url}/"], key=len)
+    return service == other_service and inner.startswith(outer)
+
+
 def bucket_among(places: Sequence[str] | None) -> str | None:
     """The URL of the one that is in a bucket."""
     return next((place.rpartition(" at ")[0] for place in places or () if place.partition("://")[0] in SCHEMES), None)

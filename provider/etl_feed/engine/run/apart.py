@@ -6,7 +6,7 @@ from etl_feed.engine.database import Database
 from etl_feed.engine.ledger import legs
 from etl_feed.engine.ledger.addresses import recent_addresses, store_addresses
 from etl_feed.engine.ledger.runs import find_stream
-from etl_feed.engine.model.buckets import BucketUrl
+from etl_feed.engine.model.buckets import BucketUrl, overlap
 from etl_feed.engine.model.contents import Contents
 from etl_feed.engine.model.errors import EtlFeedError, PermanentError
 from etl_feed.engine.model.places import database_url
@@ -75,7 +75,8 @@ def _strangers_from_other_feeds(access: Access, ledger: Database) -> list[str]:
         if last.contents.is_of(feed.value, feed.source_schema):
             places -= set(places if last.places is None else last.places)
     strangers = []
-    for place in sorted(places):
+    taken = legs.places_of_other_feeds(ledger, feed.feed) if places else []
+    for place in sorted(other for other in taken if any(overlap(own, other) for own in places)):
         found = legs.last_sent_to(ledger, place)
         # One customer may have several values. Whether ours may share a place is decided within each feed.
         friends = {feed.value} | {

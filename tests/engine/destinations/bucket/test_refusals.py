@@ -133,6 +133,20 @@ def test_two_logins_to_one_prefix_are_refused(rig, inbox):
 
 
 @only_s3
+def test_another_feeds_customer_is_refused_a_prefix_above_or_below(rig, inbox):
+    two_tenants(rig, inbox)
+    rig.configure(tenants=[{"id": "acme"}], destination=f"{inbox.url}/a")
+    rig.run()
+    for prefix in "", "/a/globex":
+        rig.configure(name="copy", tenants=[{"id": "acme", "value": "globex"}], destination=inbox.url + prefix)
+        assert rig.fail().error.code == "same_place"
+    rig.configure(destination=f"{inbox.url}/ab")
+    rig.run()
+    rig.configure(name="same_customer", tenants=[{"id": "acme"}], destination=f"{inbox.url}/a/more")
+    rig.run()
+
+
+@only_s3
 def test_one_name_in_two_stores_is_two_buckets(rig, inbox):
     two_tenants(rig, inbox, destination_conn_id="other")
     rig.connect("other", inbox.server.airflow_connection(port=free_port()))
