@@ -92,6 +92,35 @@ def test_what_a_type_cannot_hold_is_rejected_unless_it_is_declared_text(tenant):
 
 
 @both
+def test_json_that_no_reader_parses_is_rejected(tenant):
+    whole = [r'"\ud83d\uDE00"', r'"\\ud83d"', r'"\ud7ff\u0000"']
+    halves = [r'"\uD83D"', r'"\ude00"', r'"\\\ud83d"', r'"\ud83d\\\ude00"', r'"\ud83d\ud83d\ude00"']
+    tenant.create("t", "id int PRIMARY KEY, j json, l json[]", [(n, j, None) for n, j in enumerate(whole + halves)])
+    tenant.source.execute("INSERT INTO t SELECT 8, NULL, ARRAY[j] FROM t WHERE id = 3")
+    tenant.rig.configure(max_rejects=6)
+    tenant.sync()
+    codes = {key: code for key, (_, code, _) in tenant.rejects("t").items()}
+    assert codes == dict.fromkeys("345678", "half_character")
+    assert tenant.receiver.execute("SELECT j FROM t ORDER BY id") == [(each,) for each in whole]
+
+
+@only("parquet")
+def test_a_quotient_that_does_not_fit_names_the_way_out(tenant):
+    tenant.create("t", "id int PRIMARY KEY, share numeric", [(1, "0.33333333333333333333")])
+    assert "target_types" in tenant.rig.fail().message
+
+
+@only("parquet")
+def test_lists_of_uuids_and_json_arrive_in_parts(tenant):
+    tenant.rig.configure(max_file_size="20 kB")
+    tenant.create("t", "id int PRIMARY KEY, u uuid[], j jsonb[]")
+    tenant.sync()
+    tenant.source.execute("INSERT INTO t SELECT n, ARRAY[md5(n::text)::uuid], '{1}' FROM generate_series(1, 2000) n")
+    tenant.sync()
+    assert tenant.assert_equal("t") == 2000
+
+
+@both
 def test_a_lone_column_keeps_null_empty_text_and_a_leading_byte_order_mark(tenant):
     tenant.create("t", "v text", [("\ufeffa",), (None,), ("",), ("\\.",), ("x" * 3_000_000,), (None,)])
     tenant.sync()

@@ -7,6 +7,7 @@ from enum import Enum
 
 from etl_feed.engine.formats.base import Check
 from etl_feed.engine.model.columns import Column, Kind
+from etl_feed.engine.model.sqltext import literal
 
 # Clients read a statement whole, and hex makes a value up to four times as long.
 MAX_VALUE_BYTES = 32_000_000
@@ -57,6 +58,19 @@ class Native(ColumnType):
 
     def suits(self, column: Column) -> bool:
         return column.kind is self.kind
+
+
+@dataclass(frozen=True)
+class ParsedJson(Native):
+    """Postgres's `json` keeps the escape of half a character, as of an emoji that was cut. Other parsers refuse it."""
+
+    kind: Kind = Kind.JSON
+
+    def checks(self, column: Column, value: str) -> Iterator[Check]:
+        if column.pg_type != "jsonb":
+            whole = literal(r"\\\\|\\ud[89ab]..\\ud[c-f]..")  # an escaped backslash, or both halves
+            rest, half = f"regexp_replace(({value})::text, {whole}, '', 'gi')", literal(r"\\ud[89a-f]")
+            yield Check(f"{rest} ~* {half}", "half_character", "has half of a UTF-16 pair, which does not fit")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from etl_feed.engine.formats.base import Check
-from etl_feed.engine.formats.column_types import Binary, ColumnType, Floating, Moment, Native, Text
+from etl_feed.engine.formats.column_types import Binary, ColumnType, Floating, Moment, Native, ParsedJson, Text
 from etl_feed.engine.formats.type_names import INTEGER_TYPES, TypeTable, decimal_types
 from etl_feed.engine.formats.typed import TypedFormat
 from etl_feed.engine.model.columns import Column, Kind
@@ -69,7 +69,8 @@ class ListOf(ColumnType):
 
 class DataFormat(TypedFormat):
     types: ClassVar[TypeTable] = {
-        **{kind.value: Native(kind) for kind in (Kind.BOOLEAN, Kind.UUID, Kind.JSON)},
+        **{kind.value: Native(kind) for kind in (Kind.BOOLEAN, Kind.UUID)},
+        "json": ParsedJson(),
         **{kind.value: Moment(kind) for kind in (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)},
         **INTEGER_TYPES,
         **decimal_types(MOST_DIGITS),

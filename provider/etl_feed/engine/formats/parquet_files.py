@@ -64,7 +64,8 @@ class _Files:
         self._writer: pq.ParquetWriter | None = None
         self._groups = 0  # of the open file
         self._footer_of_group = sum(_FOOTER_BYTES + len(name.encode()) for name in schema.names)
-        self._empty_size = self._size_alone(schema.empty_table()) if output.part_size else 0
+        no_rows = pa.Table.from_batches([], schema)  # empty_table() cannot make a list of UUIDs or JSON
+        self._empty_size = self._size_alone(no_rows) if output.part_size else 0
 
     def add(self, block: bytes) -> None:
         if block:

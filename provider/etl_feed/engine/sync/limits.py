@@ -12,6 +12,7 @@ from etl_feed.engine.sync.compare import MOST_REJECTS, Fault
 from etl_feed.engine.sync.table import Difference
 
 ORPHAN = "orphan"
+_OF_A_NARROW_TYPE = ("not_finite", "out_of_range", "too_precise", "not_a_list")
 _SMALLEST_GUARDED_TABLE, _SMALLEST_GUARDED_TENANT = 1000, 100
 
 
@@ -44,6 +45,8 @@ def check_max_rejects(feed: TenantFeed, tables: Sequence[Difference]) -> None:
     if len(new) > (limit if isinstance(limit, int) else (total.rows + total.rejected) * _share(limit)):
         is_dated = feed.start_date and any(reject.code == ORPHAN for _, reject in new)
         hint = " For a parent from before start_date, send its dates first." if is_dated else ""
+        if any(reject.code in _OF_A_NARROW_TYPE for _, reject in new):
+            hint += " If the values are right, declare a type that holds them in target_types."
         raise PermanentError(
             f"{len(new):,} new row(s) were rejected, and max_rejects is {limit}: "
             f"{'; '.join(_describe(*example) for example in new[:3])}{'; ...' if len(new) > 3 else ''}. "
