@@ -43,6 +43,16 @@ def test_a_rewind_closes_a_gap_and_what_it_replaced_is_skipped(tenant):
     assert_equal(tenant)
 
 
+def test_a_damaged_delivery_stops_the_load_until_it_is_replaced(tenant):
+    tenant.sync()
+    next_file(tenant).write_bytes(b"damaged")
+    with pytest.raises(LoadError, match="differs from its checksum"):
+        tenant.receiver.load(next_file(tenant))
+    tenant.rig.pipeline().rewind(None, replace=True)
+    tenant.receiver.load(next_file(tenant))
+    assert_equal(tenant)
+
+
 def test_a_new_database_starts_at_the_first_file_of_a_new_format(tenant):
     tenant.rig.configure(format="csv")
     tenant.export()

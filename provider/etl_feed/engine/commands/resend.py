@@ -55,14 +55,16 @@ def resend(work: Work, first: int) -> str:
             deliveries.advance(ledger, delivery, "queued")
         forget_unsent(ledger, stream_id, first)
         note_resend(ledger, session.run.id, [delivery.sequence for delivery in wanted])
+    noted_before = len(work.notes)
     settle(work)
+    notes = work.notes[noted_before:][:_MOST_NAMED]  # a login that may not look learns only now what is still there
     span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
     files = sum(len(delivery.files) for delivery in wanted)
     went, on_server = files - min(map(len, still_there)), max(still_there, key=len)
     some = "" if went == files else f"the {went} missing file(s) of "
     sent = f"Sent {some}{span} again." if went else f"No file of {span} was missing."
     left = f" Still on the server, and left as they are: {_few(on_server)}. To replace one, have it removed first."
-    return sent + left * bool(on_server)
+    return " ".join([sent + left * bool(on_server), *notes])
 
 
 def finish_resend(work: Work) -> str:

@@ -1,5 +1,7 @@
 """Delivery: to each destination in turn, and only then the watermark."""
 
+import logging
+
 from etl_feed.engine.destinations.base import DeadEnd
 from etl_feed.engine.ledger import bases, deliveries
 from etl_feed.engine.ledger.runs import Run, get_run, update_run
@@ -160,7 +162,8 @@ def _send(work: Work, delivery: Delivery) -> None:
 
 def _conclude(work: Work, delivery: Delivery) -> None:
     session, feed = work.session, work.feed
-    again = delivery.state == "delivered" or delivery.run_id != session.run.id
+    is_left_over = delivery.state != "delivered" and delivery.run_id != session.run.id
+    again = delivery.state == "delivered" or is_left_over
     with session.fenced() as ledger:
         if delivery.state == "delivered":
             deliveries.advance(ledger, delivery, "done")
@@ -169,6 +172,8 @@ def _conclude(work: Work, delivery: Delivery) -> None:
             deliveries.complete(ledger, owner, delivery)
             if feed.local_only and owner.moves_watermark:
                 note_unsent(ledger, delivery.stream_id, delivery.sequence)
-            if owner.id != session.run.id:
+            if is_left_over:
                 update_run(ledger, owner.id, message=f"{owner.message} Run {session.run.id} finished its delivery.")
     work.log.note(f"Delivered {delivery.file} as sequence {delivery.sequence}{' (made earlier)' if again else ''}")
+    if is_left_over:  # the run's result tells only of its own file
+        work.log.note(f"An earlier run left sequence {delivery.sequence} unfinished. It is now sent.", logging.WARNING)

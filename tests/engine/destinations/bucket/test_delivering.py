@@ -178,8 +178,9 @@ def test_resend_sends_what_is_missing(rig, inbox, login):
     whole = inbox.files()
     for name in FIRST:
         inbox.server.remove(inbox.bucket, f"in/{name}")
-    rig.pipeline().resend(1)
+    said = rig.pipeline().resend(1)
     assert inbox.files() == whole
+    assert [name for name in whole if name in said and "manifest" not in name] == [SECOND[0]], "the file that stayed"
 
 
 @logins
