@@ -95,6 +95,7 @@ class SqlServerStandIn(_TransactSql):
         r"(?<!\.)(\[(?:[^]\n]|]])*+]) COLLATE Latin1_General_100_BIN2 =": r"UTF8TOSTRING(STRINGTOUTF8(\1)) =",
         r"CAST\(0x(\w*) AS varchar\(max\)\)": r"UTF8TOSTRING(X'\1')",
         r"\[((?:[^]\n]|]])*+)]": lambda match: identifier(match[1].replace("]]", "]")),
+        r"DATALENGTH\(": "OCTET_LENGTH(",
         r"datetimeoffset(\(\d\))?": r"timestamp\1 with time zone",
         r" COLLATE \w+| NONCLUSTERED": "",
         r"\n\+ ": " || ",

@@ -141,5 +141,5 @@ def test_the_loader_follows_new_and_wider_columns_and_stops_at_a_gap(tenant):
     tenant.assert_equal("t")
     lost = tenant.export()
     lost.with_name(f"{lost.name}.manifest.json").unlink()
-    with pytest.raises(LoadError, match="does not follow sequence 2"):
+    with pytest.raises(LoadError, match=r"comes too early\. Ask for a resend from sequence 3"):
         tenant.sync()

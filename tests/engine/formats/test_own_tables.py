@@ -167,21 +167,36 @@ def test_a_key_changes_only_in_case_where_the_receiver_ignores_case(tenant, has_
     tenant.create(
         "use", "id int PRIMARY KEY, tag varchar(9) REFERENCES tag ON UPDATE CASCADE", [(1, "ann")] * has_child
     )
+    link = "CONSTRAINT to_tag FOREIGN KEY (<tag>) REFERENCES <tag> (<name>) ON UPDATE CASCADE"
     tenant.make(
         *["CREATE EXTENSION citext"] * (dialect == "postgres"),
         f"CREATE TABLE <tag> (<name> {text} PRIMARY KEY, <v> int)",
-        f"CREATE TABLE <use> (<id> int PRIMARY KEY, <tag> {text},"
-        " FOREIGN KEY (<tag>) REFERENCES <tag> (<name>) ON UPDATE CASCADE)",
+        f"CREATE TABLE <use> (<id> int PRIMARY KEY, <tag> {text}, {link})",
     )
     tenant.sync()
     tenant.source.execute("UPDATE tag SET name = 'Ann' WHERE v = 1")
-    if load_or_fail_whole(tenant, ["tag", "use"]):
+    if failed := load_or_fail_whole(tenant, ["tag", "use"]):
         assert has_child
-        assert dialect in COMMERCIAL  # H2 shows only that no row is lost
-        return
+        assert dialect in COMMERCIAL  # H2 ignores an update that changes only the case
+        tenant.make("ALTER TABLE <use> DROP CONSTRAINT to_tag")
+        tenant.receiver.load(failed)
+        tenant.make(f"ALTER TABLE <use> ADD {link}")
+        assert [tenant.assert_equal(table) for table in ("tag", "use")] == [2, 1]
     tenant.rig.pipeline().rewind(None)
     tenant.sync()
     assert tenant.assert_equal("tag") == 2
+
+
+@only("mssql")
+def test_a_binary_key_with_one_more_zero_byte_overwrites_no_row(tenant):
+    """H2 compares bytes exactly, unless they are padded to one length, which is how SQL Server compares them."""
+    tenant.create("blob", "k bytea PRIMARY KEY, v int", [(b"\1\0", 1)])
+    tenant.make("CREATE TABLE <blob> (<k> binary(2) PRIMARY KEY, <v> int)")
+    tenant.sync()
+    tenant.insert("blob", [(b"\1", 2)])
+    with pytest.raises(LoadError, match="primary key"):
+        tenant.sync()
+    assert tenant.held("blob", "v") == [("1",)]
 
 
 @only("postgres")
@@ -201,27 +216,6 @@ def test_a_key_of_an_extension_that_is_off_the_search_path(tenant, key_type):
     """)
     tenant.sync()
     assert tenant.assert_equal("node") == 2
-
-
-@only("postgres")
-@pytest.mark.parametrize("tables", [("city",), ("city", "capital"), ("capital", "city")])
-@pytest.mark.parametrize("routed", [False, True])
-def test_tables_that_inherit(tenant, tables, routed):
-    ddl = """
-        CREATE TABLE city (id int PRIMARY KEY, v int);
-        CREATE TABLE capital (PRIMARY KEY (id)) INHERITS (city);
-    """
-    rule = "CREATE RULE route AS ON INSERT TO city WHERE new.id >= 10 DO INSTEAD INSERT INTO capital VALUES (new.*)"
-    on_both_sides(tenant, ddl + rule * routed, *tables)
-    tenant.source.execute("INSERT INTO city VALUES (1, 0), (2, 0); INSERT INTO capital VALUES (10, 0), (11, 0)")
-    for change in (
-        "",
-        "UPDATE city SET v = 1; DELETE FROM city WHERE id IN (2, 11); INSERT INTO capital VALUES (12, 0)",
-    ):
-        tenant.source.execute(f"SELECT; {change}")
-        tenant.sync()
-        for table in {*tables, *["capital"] * routed}:
-            tenant.assert_equal(table)
 
 
 @only(*REAL)

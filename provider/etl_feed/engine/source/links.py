@@ -37,12 +37,16 @@ def _column(plan: TablePlan, written: str) -> str:
     raise PermanentError(f"`references` names {written}, but table {plan.table.name} sends no such source column.")
 
 
+def heirs(plan: TablePlan, plans: Sequence[TablePlan]) -> list[TablePlan]:
+    others = plan.relation.family.keys() - {plan.relation.oid}
+    return [each for each in plans if each.relation.oid in others]
+
+
 def parents_first(plans: list[TablePlan]) -> tuple[list[TablePlan], list[list[str]]]:
     """The tables in order, and the cycles that had to be cut for it."""
     parents = {plan: [link.parent for link in plan.links if link.parent is not plan] for plan in plans}
     for plan in plans:  # a table's rows include its heirs', which a receiver that also inherits must have by then
-        heirs = (each for each in plans if each.relation.oid in plan.relation.family.keys() - {plan.relation.oid})
-        parents[plan] += [heir for heir in heirs if plan not in parents[heir] and heir not in parents[plan]]
+        parents[plan] += [heir for heir in plan.heirs if plan not in parents[heir] and heir not in parents[plan]]
     cycles: list[list[str]] = []
     while True:
         try:

@@ -40,6 +40,7 @@ class TablePlan:
     deletes: bool
     full_check_every: timedelta
     links: list[Link] = field(default_factory=list)
+    heirs: list["TablePlan"] = field(default_factory=list)  # the feed's tables whose rows are also this one's
 
     @property
     def name(self) -> str:

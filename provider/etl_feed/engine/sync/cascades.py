@@ -20,13 +20,16 @@ _MOST_GENERATIONS = 30  # each is a pass over a table's pointers; past this, all
 
 
 def maybe_lost(tables: Sequence[Difference], scratch: Scratch) -> Mapping[TablePlan, Buckets]:
-    """The keys of all descendants of the rows that return."""
+    """The keys of all descendants of the rows that return, and of the heirs of a table that is emptied."""
     by_plan = {table.plan: table for table in tables}
     links = [(table, link) for table in tables if _can_go_again(table) for link in table.plan.links]
     parents = {link.parent for _, link in links if not link.is_temporal}
     generation = {plan: keys for plan in parents if (keys := _returning(by_plan[plan], scratch)).count}
     read: dict[Link, tuple[Pointers, Array]] = {}  # with the pointers that have been followed
     lost: defaultdict[TablePlan, Buckets] = defaultdict(lambda: Buckets(scratch, KEY_ONLY))
+    emptied = {heir for table in tables if table.changes.rules.replaces for heir in table.plan.heirs}
+    lost |= {heir: _all_keys(by_plan[heir], scratch) for heir in emptied if _can_go_again(by_plan[heir])}
+    generation |= lost
     for depth in count():
         if not generation:
             break
@@ -82,6 +85,13 @@ def _can_go_again(table: Difference) -> bool:
     if not table.comparer.record.size or rules.replaces or rules.scope is Scope.FULL:
         return False
     return bool(plan.target.key) or plan.deletes
+
+
+def _all_keys(table: Difference, scratch: Scratch) -> Buckets:
+    keys, record = Buckets(scratch, KEY_ONLY), table.comparer.record
+    for number in range(1 << record.head.bits):
+        keys.add(Frame.of(KEY_ONLY, record.bucket(number, record.head.bits).keys))
+    return keys
 
 
 def _returning(table: Difference, scratch: Scratch) -> Buckets:

@@ -56,7 +56,7 @@ def plan_tables(
         problems += [] if in_snapshot else _unreadable(source, plans)
     by_name = {plan.table.name: plan for plan in reversed(plans)}
     for plan in plans:
-        plan.links = links.catalog_links(plan, plans)
+        plan.links, plan.heirs = links.catalog_links(plan, plans), links.heirs(plan, plans)
         for reference in plan.table.references:
             try:
                 if reference.table in by_name:

@@ -79,10 +79,10 @@ class Statements:
 
     def rows(self, marks: Mapping[str, str], *conditions: str, nulled: Collection[str] = ()) -> Statement:
         plan, cells, options = self.plan, {**self._identity(), **marks}, self.file_format.copy_options
-        if plan.ignored and plan.target.key:
-            cells["content"] = keys.hash_of(
-                self._value(name, nulled) for name in plan.values if name not in plan.ignored or name in nulled
-            )
+        if (plan.ignored or plan.heirs) and plan.target.key:
+            values = [self._value(name, nulled) for name in plan.values if name not in plan.ignored or name in nulled]
+            # A row that moves to or from an heir has changed, for a receiver whose tables inherit too.
+            cells["content"] = keys.hash_of(values + ["tableoid::regclass"] * bool(plan.heirs))
         if is_csv := options.startswith("FORMAT csv"):
             options += f", FORCE_QUOTE ({', '.join(f'etl_{name}' for name in cells)})"
         query = plan.query(

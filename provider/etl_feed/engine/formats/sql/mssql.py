@@ -1,7 +1,7 @@
 """SQL Server 2016 and later, loaded by sqlcmd.
 
-Text keys and their foreign keys get a binary collation, so that they may differ by case. Binary keys that differ only
-by trailing zero bytes count as one. A script cannot write to an identity column, or widen a key column.
+Text keys and their foreign keys get a binary collation, so that they may differ by case. A script
+cannot write to an identity column, or widen a key column.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -142,6 +142,10 @@ class SqlServerWriter(BatchWriter):
         first, *others = (f"OBJECT_ID(N{quoted(self.table(name))})" for name in (parent, *children))
         keys = f"sys.foreign_keys WHERE referenced_object_id = {first} AND parent_object_id IN ({', '.join(others)})"
         return f"EXISTS (SELECT 1 FROM {keys})"
+
+    def exact_tests(self, column: Column) -> list[str]:
+        """= ignores trailing zero bytes. With this, a second such key fails on the index, and overwrites no row."""
+        return ["DATALENGTH({}) = DATALENGTH({})"] if column.kind is Kind.BYTES else super().exact_tests(column)
 
     def joinable(self, column: Column, sql: str) -> str:
         """A table may have been made with another collation for the foreign key than for the key."""

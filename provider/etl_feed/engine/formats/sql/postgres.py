@@ -190,6 +190,26 @@ class PostgresWriter(ScriptWriter[Postgres]):
         ending, start = super().seam(name)
         return (_END_OF_ROWS if self._open_copy else "") + ending, _SETTINGS + start + self._open_copy
 
+    def _ddl(self) -> Iterator[str]:
+        yield from super()._ddl()
+        if len(self.targets) > 1 and (keyless := [target for target in self.targets if not target.key]):
+            yield self.refuse(self._would_double(keyless))
+
+    def _would_double(self, keyless: Sequence[Target]) -> Notice:
+        """A table's rows include its heirs'. Only a key can tell that they are there already."""
+        parents, all_tables = (
+            ", ".join(f"to_regclass({self._regclass(t)})" for t in some) for some in (keyless, self.targets)
+        )
+        family = (
+            f"(WITH RECURSIVE f AS (SELECT inhparent, inhrelid FROM pg_inherits WHERE inhparent IN ({parents})"
+            " UNION SELECT f.inhparent, i.inhrelid FROM f JOIN pg_inherits i ON i.inhparent = f.inhrelid) TABLE f) p"
+        )
+        text = self.text(
+            "%s inherits from %s, which has no key, so its rows would be there twice. "
+            "End that with ALTER TABLE ... NO INHERIT, or ask the sender to leave one of the two out."
+        )
+        return Notice(f"format({text}, inhrelid::regclass, inhparent::regclass)", family, f"inhrelid IN ({all_tables})")
+
     def _start_copy(self, statement: str) -> None:
         self.write(statement)
         self._open_copy = statement

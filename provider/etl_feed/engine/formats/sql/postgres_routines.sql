@@ -138,5 +138,10 @@ BEGIN
     CALL pg_temp.etl_feed_free_values(target, staging, leaving, key, changes);
     EXECUTE upsert;
   END;
+  -- A row that has moved to a table which inherits from this one is now here twice.
+  IF same_key IS NOT NULL AND EXISTS (SELECT FROM pg_class WHERE oid = target AND relhassubclass AND relkind = 'r') THEN
+    EXECUTE format('DELETE FROM ONLY %1$s t USING %2$s s WHERE %3$s '
+      'AND EXISTS (SELECT FROM %1$s s WHERE %3$s AND s.tableoid <> t.tableoid)', target, staging, same_key);
+  END IF;
   EXECUTE format('TRUNCATE %s', staging);
 END $$;

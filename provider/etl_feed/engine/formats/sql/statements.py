@@ -81,9 +81,13 @@ class StatementWriter(ScriptWriter[Dialect]):
         for column in target.key:
             pair = f"{table}.{self.name(column.name)}", f"{rows}.{self.name(column.name)}"
             tests.append(" = ".join(pair))
-            if self._is_text(column) and not self.respells_keys:
-                tests.append(self.same_bytes.format(*pair))
+            if not (self._is_text(column) and self.respells_keys):
+                tests += (form.format(*pair) for form in self.exact_tests(column))
         return self.listed(tests, " AND ")
+
+    def exact_tests(self, column: Column) -> list[str]:
+        """What tells two keys apart that the receiver's = may take for one."""
+        return [self.same_bytes] * self._is_text(column)
 
     def changes(self, target: Target, assignment: str) -> str:
         written = (c for c in target.columns if not c.is_key or (self.respells_keys and self._is_text(c)))
@@ -148,7 +152,7 @@ class StatementWriter(ScriptWriter[Dialect]):
         tail = "\n)" + "".join(f"\nAND {test}" for test in (*conditions, self.due) if test) + after
         picks, tests = [], []
         for position, column in enumerate(target.key):
-            for form in ["{} = {}", *[self.same_bytes] * self._is_text(column)]:
+            for form in ["{} = {}", *self.exact_tests(column)]:
                 picks.append(position)
                 tests.append(form.format(self.name(column.name), "\0"))
         if len(picks) == 1:
