@@ -28,6 +28,7 @@ CASES = ("scheduler", "unchanged", "hung", "connections", "parsing")
 LIMITS = {"max_source_connections": 3, "max_sftp_connections": 2}
 CROWD = 12  # jobs that compete for those
 HUNG, SFTP_TIMEOUT_SECONDS = 20, 30
+ROUNDS = 3
 
 
 @contextmanager
@@ -96,16 +97,21 @@ def time_hung_servers(estate: Estate, tenants: int, slots: int) -> None:
 
 
 def time_unchanged(estate: Estate, tenants: int) -> None:
-    """The second run of a feed. The command's own start is taken off, by the same for a feed of one tenant."""
+    """Later runs of a feed. The command's own start is taken off, by the same for a feed of one tenant."""
     old_ledger = estate.postgres.create_database().airflow_connection()
     releases = {"0.1.0": {"PYTHONPATH": str(released_code()), "AIRFLOW_CONN_LEDGER": old_ledger}, "this one": {}}
-    print("\n| Release | CPU for a tenant with no changes (s) | Of 0.1.0's |", "|---" * 3 + "|", sep="\n")
-    each: list[float] = []
-    for release, environment in releases.items():
-        feeds = [estate.new_feed(size) for size in (1, tenants + 1)]
-        *_, one, many = [estate.run(feed, 1, environment).cpu_seconds for feed in feeds * 2]
-        each.append((many - one) / tenants)
-        print(f"| {release} | {each[-1]:.3f} | {each[-1] / each[0]:.2f} |", flush=True)
+    feeds = {release: [estate.new_feed(size) for size in (1, tenants + 1)] for release in releases}
+
+    def cpu_for_each(release: str) -> float:
+        one, many = [estate.run(feed, 1, releases[release]).cpu_seconds for feed in feeds[release]]
+        return (many - one) / tenants
+
+    # They take turns, since the machine's own speed varies. The first round is the first load.
+    _, *rounds = [[cpu_for_each(release) for release in releases] for _ in range(1 + ROUNDS)]
+    print("\n| CPU for a tenant with no changes (s) | In 0.1.0 (s) | Ratio |", "|---" * 3 + "|", sep="\n")
+    for old, new in rounds:
+        print(f"| {new:.3f} | {old:.3f} | {new / old:.2f} |")
+    print(f"\nThe median ratio is {statistics.median(new / old for old, new in rounds):.2f}.", flush=True)
 
 
 def count_connections(estate: Estate, tenants: int) -> None:
