@@ -76,6 +76,7 @@ class Database:
         self._cancellation = cancellation
         self._keywords = {**_CONNECT_DEFAULTS, **keywords, "client_encoding": "UTF8"}
         self._in_transaction = False
+        self._put_off = ""  # goes along with the transaction's next statement, which saves a round trip
         self._keeps_session = False
         self._patience: timedelta | None = None
         self._hurry: Cancellation | None = None
@@ -146,14 +147,14 @@ class Database:
         return notices
 
     def execute(self, sql: str, arguments: Arguments = None) -> int:
-        return int(self._call(lambda cursor: cursor.execute(sql, arguments) or cursor.rowcount))
+        return int(self._call(lambda cursor: cursor.execute(self._next(sql), arguments) or cursor.rowcount))
 
     def rows(self, sql: str, arguments: Arguments = None) -> list[tuple[Any, ...]]:
-        return self._call(lambda cursor: cursor.execute(sql, arguments) or list(cursor))
+        return self._call(lambda cursor: cursor.execute(self._next(sql), arguments) or cursor.fetchall())
 
     def records(self, sql: str, arguments: Arguments = None) -> list[dict[str, Any]]:
         def fetch(cursor: Any) -> list[dict[str, Any]]:
-            cursor.execute(sql, arguments)
+            cursor.execute(self._next(sql), arguments)
             names = [column.name for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor]
 
@@ -177,12 +178,12 @@ class Database:
                 self._refused.add(sql)
                 self.execute("ROLLBACK TO optional; RELEASE optional")
                 return None
-            self.execute("RELEASE optional")
+            self._put_off += "RELEASE optional; "
             return value
 
     def result_types(self, query: str) -> list[tuple[int, int]]:
         """Each column's type and type modifier."""
-        columns = self._call(lambda cursor: cursor.execute(f"{query} LIMIT 0") or cursor.description)
+        columns = self._call(lambda cursor: cursor.execute(self._next(f"{query} LIMIT 0")) or cursor.description)
         return [(column.type_code, _type_modifier(column)) for column in columns]
 
     def copy_out(self, statement: str, sink: Callable[[bytes], object]) -> int:
@@ -197,7 +198,7 @@ class Database:
             # psycopg2 writes each row in one call and the buffer never splits a write: no Python runs per row.
             buffer = io.BufferedWriter(blocks, BLOCK_SIZE)
             try:
-                cursor.copy_expert(statement, buffer)
+                cursor.copy_expert(self._next(statement), buffer)
                 buffer.flush()
             finally:
                 blocks.close()
@@ -206,7 +207,7 @@ class Database:
         return self._call(copy)
 
     def copy_in(self, statement: str, content: IO[bytes]) -> None:
-        self._call(lambda cursor: cursor.copy_expert(statement, content, BLOCK_SIZE))
+        self._call(lambda cursor: cursor.copy_expert(self._next(statement), content, BLOCK_SIZE))
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
@@ -225,11 +226,15 @@ class Database:
                     self._connection.cursor().execute("ROLLBACK")
             raise
         finally:
-            self._in_transaction = False
+            self._in_transaction, self._put_off = False, ""
+
+    def _next(self, sql: str) -> str:
+        put_off, self._put_off = self._put_off, ""
+        return put_off + sql
 
     def _begin(self) -> None:
         if self._keeps_session:
-            self.execute("BEGIN")
+            self._put_off = "BEGIN; "
             return
         begin = f"BEGIN; {_set('LOCAL', self.settings)}"
         try:

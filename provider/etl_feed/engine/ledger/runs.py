@@ -86,7 +86,10 @@ class Run(BaseModel):
         return f"run {self.id} ({who}, started {self.started_at:%Y-%m-%d %H:%M:%S} UTC)"
 
 
-_COLUMNS = ", ".join(name for name in Run.model_fields if name != "export")
+# As JSON, which costs far less to take in than forty columns. What is slow to parse, and seldom changes, comes apart.
+_COLUMNS = ", ".join(f"NULL AS {n}" if n in ("export", "parcel", "log_path") else n for n in Run.model_fields)
+_RUNS = f"""SELECT (SELECT to_json(wanted)::text FROM (SELECT {_COLUMNS}) wanted), export::text, parcel::text, log_path
+            FROM etl_feed.run_now"""
 
 
 def find_stream(ledger: Database, feed: str, tenant: str) -> int | None:
@@ -103,12 +106,24 @@ def ensure_stream(ledger: Database, feed: str, tenant: str) -> int:
 
 
 def find_runs(ledger: Database, condition: str, *arguments: Any) -> list[Run]:
-    """As JSON, which costs far less to take in than forty columns."""
-    run = f"SELECT to_json(wanted)::text FROM (SELECT {_COLUMNS}, NULL AS export) wanted"
-    rows = ledger.rows(f"SELECT ({run}), export::text FROM etl_feed.run_now WHERE {condition}", arguments)
-    return [
-        Run.model_validate_json(row).model_copy(update={"export": export and _export(export)}) for row, export in rows
-    ]
+    return [_run(*row) for row in ledger.rows(f"{_RUNS} WHERE {condition}", arguments)]
+
+
+def lock_run(ledger: Database, run_id: int) -> Run | None:
+    """Until the transaction ends. It is read by a statement of its own, which sees what the lock waited for."""
+    lock = "SELECT FROM etl_feed.run WHERE id = %(id)s FOR UPDATE"
+    return next((_run(*row) for row in ledger.rows(f"{lock}; {_RUNS} WHERE id = %(id)s", {"id": run_id})), None)
+
+
+def _run(columns: str, export: str | None, parcel: str | None, log_path: str | None) -> Run:
+    run = Run.model_validate_json(columns)
+    run.export = _export(export) if export else None
+    run.parcel = _parcel(parcel) if parcel else None
+    run.log_path = _path(log_path) if log_path else None
+    return run
+
+
+_parcel, _path = lru_cache(maxsize=16)(Parcel.model_validate_json), lru_cache(maxsize=16)(Path)
 
 
 @lru_cache(maxsize=16)

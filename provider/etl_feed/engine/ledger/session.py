@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger.claim import evict
-from etl_feed.engine.ledger.runs import Run, close_run, get_run, update_run
+from etl_feed.engine.ledger.runs import Run, close_run, get_run, lock_run, update_run
 from etl_feed.engine.ledger.schema import ETL_LOCK, RUN_LOCK, SLOT_LOCK, connect_ledger
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errors import ClaimLost, EtlFeedError
@@ -77,13 +77,15 @@ class Session:
         """A transaction that commits only if this run still has the claim that it had."""
         with self.ledger.transaction():
             yield self.ledger
-            self._check_claim()  # last, so that a long transaction does not keep the heartbeat from the row
-        self.refresh()
+            run = self._check_claim()  # last, so that a long transaction does not keep the heartbeat from the row
+        self._needs_claim |= self.run.holds_claim
+        self.run = run
 
-    def _check_claim(self) -> None:
-        holds = self.ledger.value("SELECT holds_claim FROM etl_feed.run WHERE id = %s FOR UPDATE", [self.run.id])
-        if (self._needs_claim or self.run.holds_claim) and not holds:
+    def _check_claim(self) -> Run:
+        run = lock_run(self.ledger, self.run.id)
+        if run is None or ((self._needs_claim or self.run.holds_claim) and not run.holds_claim):
             raise self.lost()
+        return run
 
     def update(self, **columns: object) -> None:
         with self.fenced():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 
 class Kind(StrEnum):
@@ -61,6 +62,6 @@ class Target:
     referrers: tuple[Referrer, ...] = ()
     shared: bool = False  # every tenant gets the same rows
 
-    @property
+    @cached_property
     def key(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.is_key)

@@ -83,7 +83,8 @@ class Buckets:
     @classmethod
     def of_keys(cls, scratch: Scratch, keys: Iterable[bytes]) -> "Buckets":
         buckets = cls(scratch, KEY_ONLY)
-        buckets.add(Frame.of(KEY_ONLY, texts_of(keys)))
+        if listed := list(keys):
+            buckets.add(Frame.of(KEY_ONLY, texts_of(listed)))
         return buckets
 
     def has(self, keys: Texts, number: int, bits: int) -> Array:

@@ -17,6 +17,7 @@ Fields: TypeAlias = np.dtype[np.void]
 _SIZES = struct.Struct("<II")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], "<u8")
+_NO_KEYS = texts_of(())
 
 
 def positions(keys: Texts, among: Texts) -> Array:
@@ -64,7 +65,7 @@ class Frame:
     @classmethod
     def of(cls, fields: Fields, keys: Texts = None, **columns: object) -> Self:
         """Fields that are not given are zero."""
-        keys = texts_of(()) if keys is None else keys
+        keys = _NO_KEYS if keys is None else keys
         data = np.zeros(len(keys), fields)
         for name, column in columns.items():
             data[name] = column
@@ -88,7 +89,10 @@ class Frame:
         return type(self)(pick(self.keys, indices), self.data.take(indices))
 
     def where(self, mask: Array) -> Self:
-        return self if mask.all() else self.take(np.flatnonzero(mask))
+        chosen = np.count_nonzero(mask)
+        if chosen == len(mask):
+            return self
+        return self.take(np.flatnonzero(mask)) if chosen else self.of(self.data.dtype)
 
     def part(self, start: int, stop: int) -> Self:
         return type(self)(self.keys.slice(start, stop - start), self.data[start:stop])
