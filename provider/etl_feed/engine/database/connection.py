@@ -150,7 +150,7 @@ class Database:
         return int(self._call(lambda cursor: cursor.execute(self._next(sql), arguments) or cursor.rowcount))
 
     def rows(self, sql: str, arguments: Arguments = None) -> list[tuple[Any, ...]]:
-        return self._call(lambda cursor: cursor.execute(self._next(sql), arguments) or cursor.fetchall())
+        return self._call(lambda cursor: cursor.execute(self._next(sql), arguments) or list(cursor))
 
     def records(self, sql: str, arguments: Arguments = None) -> list[dict[str, Any]]:
         def fetch(cursor: Any) -> list[dict[str, Any]]:
