@@ -51,7 +51,7 @@ def test_the_file_runs_unedited_and_gives_a_tenant_only_its_rows(cli, rig, init,
     }
 
     path.write_text(path.read_text().replace("  # - name", "  - name").replace("  #   ", "    "))
-    assert [table.name for table in load_feed(path).tables if table.shared] == ["public.diary"]
+    assert "public.diary cannot be read" in cli("check", path, status=1).out
 
 
 def test_the_file_gives_check_nothing_to_warn_of_and_names_parents_that_may_be_absent(cli, rig, init, tmp_path):
@@ -170,6 +170,21 @@ def test_it_says_when_a_tenants_rows_point_to_rows_with_no_tenant(rig, init):
     rig.source.execute("UPDATE item SET category_id = 1 WHERE id = 1")
     [note] = [line for line in init().out.splitlines() if "no tenant (NULL)" in line]
     assert note.endswith(": public.item.category_id to public.category.")
+
+
+def test_a_row_whose_optional_owner_is_null_goes_to_the_tenant_that_points_to_it(cli, rig, init, tmp_path):
+    rig.source.execute(
+        """DROP TABLE item; CREATE TABLE sender (id int PRIMARY KEY, tenant_id int NOT NULL);
+           CREATE TABLE style (id int PRIMARY KEY, sender_id int REFERENCES sender);
+           CREATE TABLE team (id int PRIMARY KEY, tenant_id int NOT NULL, style_id int NOT NULL REFERENCES style);
+           INSERT INTO sender VALUES (1, 1), (2, 2);
+           INSERT INTO style VALUES (1, 1), (2, 2), (3, NULL), (4, NULL), (5, NULL);
+           INSERT INTO team VALUES (1, 1, 3), (2, 2, 4), (3, 2, 1)"""
+    )
+    assert "no tenant (NULL)" not in init().out
+    cli("run", tmp_path / "shop.yaml", "--tenant", "tenant_2")
+    rig.receiver.psql(*rig.delivered(rig.exports / "tenant_2/etl"))
+    assert rig.receiver.query("SELECT id FROM style ORDER BY id") == [(2,), (4,)]
 
 
 def test_tables_that_would_not_run_or_would_go_to_the_wrong_tenant_are_left_out(cli, rig, init, tmp_path):

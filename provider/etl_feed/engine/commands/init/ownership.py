@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etl_feed.engine.model.sqltext import identifier
 from etl_feed.engine.source.catalog import Relation
@@ -17,6 +17,7 @@ class Scope:
     reason: str = ""
     by_reference: bool = False  # the rows are nobody's, and the tenant gets those that its own rows point to
     owner: "Edge | None" = None  # the key that leads to a row's tenant
+    takes_nobodys: bool = False  # also the rows in which that key is NULL, if its own rows point to them
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Ownership:
             self.scopes[relation.oid] = Scope(f"{self._name(key)} = :tenant", "This is the list of tenants.")
         while self._adopt_children():
             pass
+        self.scopes = {relation: self._with_nobodys_rows(scope) for relation, scope in self.scopes.items()}
         self._visited = set(self.scopes)
         for relation in relations:
             self._adopt_parent(relation)
@@ -63,7 +65,7 @@ class Ownership:
         """Each foreign key to a table whose rows may lack a tenant, and a query for whether it leads to such a row."""
         for edge in self._all_edges:
             scope, empty = self.scopes.get(edge.child.oid), self._may_lack_tenant_in(edge.parent)
-            if scope and empty and edge != scope.owner:
+            if scope and empty and edge != scope.owner and not self.scopes[edge.parent.oid].takes_nobodys:
                 pairs = zip(edge.columns, edge.parent_columns, strict=True)
                 tests = [f"c.{identifier(ours)} = p.{identifier(theirs)}" for ours, theirs in pairs]
                 tests += [f"c.{identifier(name)} IS NOT NULL" for name in self._may_lack_tenant_in(edge.child)]
@@ -104,6 +106,27 @@ class Ownership:
                 self._among(edge.columns, edge.parent, edge.parent_columns), reason, owner=edge
             )
         return bool(ways)
+
+    def _with_nobodys_rows(self, scope: Scope) -> Scope:
+        """A key that may be NULL need not be what ties a row to its tenant: the tenant's rows may point to it."""
+        if not (scope.owner and scope.owner.is_optional):
+            return scope
+        ways = [
+            edge
+            for edge in self._edges
+            if edge.parent is scope.owner.child and (user := self.scopes.get(edge.child.oid)) and edge != user.owner
+        ]
+        needed = "\nOR ".join(self._among(edge.parent_columns, edge.child, edge.columns) for edge in ways)
+        if not 0 < len(needed) <= _LONGEST_WHERE:
+            return scope
+        lacks_owner = " OR ".join(f"{self._name(name)} IS NULL" for name in scope.owner.columns)
+        users = ", ".join(dict.fromkeys(edge.child.name for edge in ways))
+        return replace(
+            scope,
+            where=f"{scope.where}\nOR ({lacks_owner}) AND ({needed})",
+            reason=f"{scope.reason.removesuffix('.')}, but to those that need it for {users}.",
+            takes_nobodys=True,
+        )
 
     def _adopt_parent(self, relation: Relation) -> None:
         """A table such as `address` may hold every tenant's rows, so each gets only those that it needs."""

@@ -46,7 +46,7 @@ def propose_table(
     if len(secrets) < len(columns) and (excluded := [name for name in secrets if name not in key]):
         settings["exclude"] = excluded
     if scope is None:
-        settings["shared"] = True
+        settings["where"] = "whose_column = :tenant"  # fails until a person decides
     elif scope.where:
         if scope.by_reference:
             table.remarks.append("If every tenant may see all its rows, replace `where` with `shared: true`.")

@@ -35,7 +35,10 @@ def find_tenant_column(
     if empty := [name for name in likely if is_filled[name] is False]:
         notes.append(f"No row has a value in {' or '.join(empty)}, so that was not taken for the tenant column.")
     if guesses := [name for wanted in (True, None) for name in likely if is_filled[name] is wanted]:
-        notes.append(f"The tenant column {guesses[0]} is a guess. If it is wrong, start again with --tenant-column.")
+        rivals = f" It could also be {' or '.join(guesses[1:])}." if guesses[1:] else ""
+        notes.append(
+            f"The tenant column {guesses[0]} is a guess.{rivals} If it is wrong, start again with --tenant-column."
+        )
         return guesses[0]
     notes.append("No column looks like a tenant's, so one tenant gets all rows. Else, give --tenant-column.")
     return None

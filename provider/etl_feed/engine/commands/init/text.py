@@ -47,8 +47,8 @@ tenants_from:
 # If a tenant has run before that, `check` says how to send what stayed here.
 local_only: true"""
 _UNDECIDED = (
-    "Nothing says whose the rows of the next tables are. Take in those that every tenant may see whole. "
-    "For the others, replace `shared` with a `where` that holds :tenant."
+    "Nothing says whose the rows of the next tables are. To send one, mend its `where`; "
+    "or, if every tenant may see all its rows, put `shared: true` in its place."
 )
 _SECRET = "The next tables cannot be sent without a column that looks secret, such as their key."
 
