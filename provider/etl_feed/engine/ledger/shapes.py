@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from etl_feed.engine.database import Database, as_json
 from etl_feed.engine.model.records import Shape
 
-_KNOWN_ELSEWHERE = """
+# Each newcomer takes on what the others know, so the newest can speak for thousands.
+_KNOWN_TO_THE_NEWEST = """
+    SELECT DISTINCT first, known FROM jsonb_object_keys(%(first)s) first, LATERAL (
+        SELECT (SELECT shape -> 'known' FROM etl_feed.shape WHERE stream_id = s.id AND target = first) AS known
+        FROM etl_feed.stream s WHERE feed = (SELECT feed FROM etl_feed.stream WHERE id = %(stream)s)
+        AND EXISTS (SELECT FROM etl_feed.shape WHERE stream_id = s.id AND target = first OFFSET 0)
+        ORDER BY id DESC LIMIT 50
+    ) newest
+"""
+_KNOWN_UNDER_ANOTHER_TARGET = """
     WITH streams AS (
         SELECT id FROM etl_feed.stream WHERE feed = (SELECT feed FROM etl_feed.stream WHERE id = %(stream)s)
     ), sent AS (
@@ -13,7 +22,7 @@ _KNOWN_ELSEWHERE = """
         WHERE stream_id IN (TABLE streams)
     )
     SELECT DISTINCT first.key, shape -> 'known' FROM jsonb_each(%(first)s) first
-    JOIN sent ON sent.target = first.key OR sent.name = first.value
+    JOIN sent ON sent.name = first.value
     JOIN etl_feed.shape ON shape.target = sent.target AND stream_id IN (TABLE streams)
 """
 
@@ -24,16 +33,19 @@ def shapes(ledger: Database, stream_id: int | None) -> dict[str, Shape]:
 
 
 def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
-    """By target, for the tables that this tenant gets first: the columns that any tenant of the feed knows.
+    """By target, for the tables that this tenant gets first: the columns that the feed's other tenants know.
 
     `tables` has each target's name at the source, since a table may have gone under another target. One that never
     went has no entry.
     """
     own = {target for (target,) in ledger.rows("SELECT target FROM etl_feed.shape WHERE stream_id = %s", [stream_id])}
-    first = {target: list(name) for target, name in tables.items() if target not in own}
     found: dict[str, set[str]] = {}
-    for target, known in ledger.rows(_KNOWN_ELSEWHERE, {"stream": stream_id, "first": as_json(first)}) if first else ():
-        found.setdefault(target, set()).update(known)
+    for query in _KNOWN_TO_THE_NEWEST, _KNOWN_UNDER_ANOTHER_TARGET:
+        if first := {
+            target: list(name) for target, name in tables.items() if target not in own and target not in found
+        }:
+            for target, known in ledger.rows(query, {"stream": stream_id, "first": as_json(first)}):
+                found.setdefault(target, set()).update(known)
     return found
 
 

@@ -5,9 +5,9 @@ ALTER TABLE etl_feed.stream ADD script_time timestamptz;
 CREATE TABLE etl_feed.base (
     stream_id integer NOT NULL REFERENCES etl_feed.stream ON DELETE CASCADE,
     sequence  bigint  NOT NULL,
+    time      timestamptz,
     -- Only of a script that moves the receiver's position.
     dialect   text,
-    time      timestamptz,
     first     bigint,
     PRIMARY KEY (stream_id, sequence)
 );
