@@ -59,3 +59,11 @@ def test_orphans_are_found_across_buckets(rig):
 def test_stored_records_keep_their_buckets():
     keys = [b"", b"1", b"12345678", b"123456789", b"7b612c627d" * 5]
     assert slots_of(texts_of(keys)).tolist() == [0, 198, 78, 62, 243]
+
+
+def test_many_tables_share_one_limit_on_memory(tmp_path):
+    keys = [b"%020d" % number for number in range(20)]  # half the limit
+    with buckets.Scratch(tmp_path) as scratch:
+        tables = [buckets.Buckets.of_keys(scratch, keys) for _ in range(50)]
+        assert scratch.size > 48 * sum(map(len, keys))
+        assert all(sorted(table.bucket(0, 0).key_list()) == keys for table in tables)

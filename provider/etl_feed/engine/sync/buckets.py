@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 KEY_ONLY = np.dtype([("unused", "u1")])
 MOST_BITS = 8
 _KEYS_A_BUCKET = 48_000  # so few that their hash table stays in the processor's cache
-_MOST_BYTES_IN_MEMORY = 12 << 20
+_MOST_BYTES_IN_MEMORY = 12 << 20  # of all an export's tables together
 _THREADS = 2
 
 
@@ -54,6 +55,17 @@ class Scratch(ExitStack):
         super().__init__()
         self._folder, self._file, self.size = folder, file, 0
         self._lock = threading.Lock()
+        self._holders: WeakSet[Buckets] = WeakSet()
+        self._held_bytes = 0
+
+    def note_held(self, holder: "Buckets", size: int) -> None:
+        """It has taken so many more bytes into memory. Once that is full, all holders put theirs aside."""
+        self._holders.add(holder)
+        self._held_bytes += size
+        if self._held_bytes > _MOST_BYTES_IN_MEMORY:
+            holders, self._holders, self._held_bytes = list(self._holders), WeakSet(), 0
+            for each in holders:
+                each.put_aside()
 
     def put(self, *buffers: Any) -> tuple[int, int]:
         """Returns their offset and size."""
@@ -75,7 +87,6 @@ class Buckets:
     def __init__(self, scratch: Scratch, fields: Fields) -> None:
         self._scratch, self.fields = scratch, fields
         self._loose: list[Frame] = []
-        self._loose_bytes = 0
         self._lock = threading.Lock()
         self._places: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # by slot
         self.count = 0
@@ -94,10 +105,8 @@ class Buckets:
     def add(self, frame: Frame) -> None:
         if len(frame):
             self._loose.append(frame)
-            self._loose_bytes += frame.size
             self.count += len(frame)
-        if self._loose_bytes > _MOST_BYTES_IN_MEMORY:
-            self._put_aside()
+            self._scratch.note_held(self, frame.size)
 
     def add_bucket(self, frame: Frame, bucket: int, bits: int) -> None:
         """Quicker, for keys that will be asked for by the same bits."""
@@ -109,8 +118,7 @@ class Buckets:
 
     def bucket(self, number: int, bits: int) -> Frame:
         if bits:
-            with self._lock:
-                self._put_aside()
+            self.put_aside()
         slots = range(number << (MOST_BITS - bits), (number + 1) << (MOST_BITS - bits)) if self._places else ()
         stored = (
             Frame.load(self.fields, self._scratch.get(*place)) for slot in slots for place in self._places.get(slot, ())
@@ -119,17 +127,19 @@ class Buckets:
 
     def __iter__(self) -> Iterator[Frame]:
         """All, in pieces of no special order."""
-        for places in self._places.values():
-            yield from (Frame.load(self.fields, self._scratch.get(*place)) for place in places)
-        yield from self._loose
+        # Listed first, since they may be put aside while the caller works.
+        places, loose = [place for of_slot in self._places.values() for place in of_slot], list(self._loose)
+        yield from (Frame.load(self.fields, self._scratch.get(*place)) for place in places)
+        yield from loose
 
-    def _put_aside(self) -> None:
-        if not self._loose:
-            return
-        frame, self._loose, self._loose_bytes = Frame.joined(self.fields, self._loose), [], 0
-        slots = slots_of(frame.keys)
-        frame, start = frame.take(np.argsort(slots, kind="stable")), 0
-        for slot, stop in enumerate(np.bincount(slots).cumsum().tolist()):
-            if stop > start:
-                self._places[slot].append(self._scratch.put(*frame.part(start, stop).dump()))
-            start = stop
+    def put_aside(self) -> None:
+        with self._lock:
+            if not self._loose:
+                return
+            frame, self._loose = Frame.joined(self.fields, self._loose), []
+            slots = slots_of(frame.keys)
+            frame, start = frame.take(np.argsort(slots, kind="stable")), 0
+            for slot, stop in enumerate(np.bincount(slots).cumsum().tolist()):
+                if stop > start:
+                    self._places[slot].append(self._scratch.put(*frame.part(start, stop).dump()))
+                start = stop
