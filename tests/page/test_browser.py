@@ -203,13 +203,15 @@ def test_the_button_for_all_starts_one_run_for_those_that_it_lists(page, site):
     log_in(page, site)
     page.set_viewport_size({"width": 390 - 64, "height": 800})
     page.goto("etl-feed/?feed=expenses")
-    page.get_by_role("link", name="Run again: all 3…").press("Enter")
-    expect(page.locator(".cause b")).to_have_text(["globex", "initech", "umbrella"])
+    late = [] if site.run_ids("expenses", "umbrella") else ["umbrella"]  # another test runs it
+    tenants = ["globex", "initech", *late]
+    page.get_by_role("link", name=f"Run again: all {len(tenants)}…").press("Enter")
+    expect(page.locator(".cause b")).to_have_text(tenants)
     assert page.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
     page.locator("#start").press("Enter")
     expect(page.get_by_role("status")).to_be_visible()
     assert site.airflow.metadata.query("DELETE FROM dag_run WHERE run_id LIKE 'repair%' RETURNING conf") == [
-        ({"tenants": ["globex", "initech", "umbrella"]},)
+        ({"tenants": tenants},)
     ]
 
 
