@@ -14,7 +14,7 @@ from tests.chaos.source import SCHEMA, TENANTS
 MANIFEST, TEMPORARY = ".manifest.json", ".part"
 _LOOK_EVERY_SECONDS = 0.02
 _STATE = """
-    SELECT ARRAY(SELECT what FROM imbalance WHERE NOT (needs_deletes AND %(backfill)s)),
+    SELECT ARRAY(SELECT what FROM imbalance WHERE NOT (needs_live_run AND %(backfill)s)),
            ARRAY(SELECT commits FROM tally ORDER BY writer),
            ARRAY(SELECT tenant_id FROM report UNION SELECT tenant_id FROM journal UNION SELECT tenant_id FROM tally
                  UNION SELECT tenant_id FROM chip UNION SELECT tenant_id FROM receipt)

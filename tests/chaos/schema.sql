@@ -52,9 +52,9 @@ CREATE TABLE receipt (
 );
 
 -- Empty after each commit, and so in each snapshot. A missing, stale or undeleted row shows here.
--- A backfill deletes nothing, so after one only the tables that never lose a row must add up.
+-- A backfill deletes nothing, and leaves rows without a key that are in doubt to the next live run.
 CREATE VIEW imbalance AS
-SELECT 'the expenses of report ' || id AS what, true AS needs_deletes FROM report r
+SELECT 'the expenses of report ' || id AS what, true AS needs_live_run FROM report r
 WHERE total <> (SELECT coalesce(sum(amount), 0) FROM expense WHERE report_id = r.id)
 UNION ALL
 SELECT 'the reports of writer ' || writer, true FROM tally t
@@ -63,7 +63,7 @@ UNION ALL
 SELECT 'the chips of writer ' || writer, true FROM tally t
 WHERE chips <> (SELECT coalesce(sum(worth), 0) FROM chip WHERE (tenant_id, writer) = (t.tenant_id, t.writer))
 UNION ALL
-SELECT 'the receipts of writer ' || writer, false FROM tally t
+SELECT 'the receipts of writer ' || writer, true FROM tally t
 WHERE commits <> (SELECT count(DISTINCT code) FROM receipt WHERE (tenant_id, writer) = (t.tenant_id, t.writer))
 UNION ALL
 SELECT 'the journal of writer ' || writer, false FROM tally t
