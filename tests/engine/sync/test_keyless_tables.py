@@ -195,3 +195,15 @@ def test_a_recent_row_goes_though_only_its_unsent_cursor_tells_it_from_an_old_on
     rig.source.execute("INSERT INTO visit VALUES (2, now())")
     rig.run()
     assert numbers(rig) == [1, 1, 2, 2]
+
+
+def test_rows_are_known_again_after_their_enum_labels_were_swapped_and_their_table_rewritten(rig):
+    rig.source.execute("""CREATE TYPE mood AS ENUM ('calm', 'it''s "bad"'); CREATE TABLE log (n int, mood mood);
+                          INSERT INTO log VALUES (1, 'calm'), (2, 'it''s "bad"'), (3, NULL)""")
+    rig.configure({"name": "log", "append_only": True})
+    rig.run()
+    rig.source.execute("""ALTER TYPE mood RENAME VALUE 'calm' TO 'x';
+                          ALTER TYPE mood RENAME VALUE 'it''s "bad"' TO 'calm'; INSERT INTO log VALUES (4, 'x')""")
+    rig.source.execute("VACUUM FULL log")
+    assert rig.run() == {"log": 1}
+    assert rig.run() == {"log": 0}

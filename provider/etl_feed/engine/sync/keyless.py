@@ -1,13 +1,15 @@
 """Rows without a key, each known by the hash of its values and its number among equals."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_feed.engine.model.columns import Kind
 from etl_feed.engine.model.records import Head
-from etl_feed.engine.model.sqltext import identifier
+from etl_feed.engine.model.sqltext import identifier, literal
 from etl_feed.engine.model.texts import Array, Texts, texts, texts_of, unpack
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.plan import TablePlan
@@ -74,9 +76,7 @@ def has_new_columns(plan: TablePlan, head: Head) -> bool:
 
 def can_tell_rows(reader: TableReader, head: Head) -> bool:
     """Whether `recognised` finds every row that has not been written since the head was."""
-    return _has_only_gained_columns(reader.plan, head) or bool(
-        head.storage and head.storage == form_of(reader)["storage"]
-    )
+    return bool(_old_hash(reader.plan, head) or (head.storage and head.storage == form_of(reader)["storage"]))
 
 
 def recognised(reader: TableReader, record: Record, scratch: Scratch) -> Record:
@@ -85,10 +85,10 @@ def recognised(reader: TableReader, record: Record, scratch: Scratch) -> Record:
     A row is found by its old hash if that can still be made, or else by its place in the table.
     """
     plan, head = reader.plan, record.head
-    by_hash = has_new_form(plan, head) and _has_only_gained_columns(plan, head)
+    by_hash = _old_hash(plan, head) if has_new_form(plan, head) else None
     if not (by_hash or plan.relation.has_transaction_ids):
         return record
-    alias = keys.hash_of(sql for sql, _ in head.hashed) if by_hash else PLACE
+    alias = by_hash or PLACE
     rows, old = Buckets(scratch, _ROW), Buckets(scratch, _ALIASED)
 
     def take(block: bytes) -> None:
@@ -136,6 +136,16 @@ def _hashed(plan: TablePlan) -> list[tuple[str, str]]:
     return [(sql, spelling(plan.types[name].pg_type)) for name, sql in plan.values.items() if name not in plan.ignored]
 
 
-def _has_only_gained_columns(plan: TablePlan, head: Head) -> bool:
-    values = {(sql, spelling(plan.types[name].pg_type)) for name, sql in plan.values.items()}
-    return set(head.hashed) <= values and not plan.has_renamed_label(head.enum_labels)
+def _old_hash(plan: TablePlan, head: Head) -> str | None:
+    """The SQL for the hash that a row had, if the table still has all that went into it."""
+    types = {(sql, spelling(plan.types[name].pg_type)): plan.types[name] for name, sql in plan.values.items()}
+    values = []
+    for sql, spelled in head.hashed:
+        if (source_type := types.get((sql, spelled))) is None:
+            return None
+        labels = source_type.enum_labels.items()
+        old_labels = {now: old for oid, now in labels if (old := head.enum_labels.get(oid, now)) != now}
+        if old_labels and source_type.kind is Kind.ARRAY:
+            return None
+        values.append(f"coalesce({literal(json.dumps(old_labels))}::jsonb ->> {sql}, {sql})" if old_labels else sql)
+    return keys.hash_of(values)
