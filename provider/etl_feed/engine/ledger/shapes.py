@@ -1,6 +1,7 @@
 """The columns that each receiver was given."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 from etl_feed.engine.database import Database, as_json
 from etl_feed.engine.model.records import Shape
@@ -26,10 +27,12 @@ _KNOWN_UNDER_ANOTHER_TARGET = """
     JOIN etl_feed.shape ON shape.target = sent.target AND stream_id IN (TABLE streams)
 """
 
+_shape = lru_cache(maxsize=2000)(Shape.model_validate_json)  # most tenants have the same, so none may be changed
+
 
 def shapes(ledger: Database, stream_id: int | None) -> dict[str, Shape]:
     rows = ledger.rows("SELECT target, shape::text FROM etl_feed.shape WHERE stream_id = %s", [stream_id])
-    return {target: Shape.model_validate_json(shape) for target, shape in rows}
+    return {target: _shape(shape) for target, shape in rows}
 
 
 def ruled_on(ledger: Database, stream_id: int, tables: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:

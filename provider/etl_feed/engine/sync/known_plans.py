@@ -52,5 +52,7 @@ class KnownPlans:
 
 
 def _copy(plan: TablePlan, scope: str) -> TablePlan:
-    """Its links and its shape are changed in place once all tables are planned."""
-    return replace(plan, scope=scope, links=[], shape=Shape.model_validate(plan.shape.model_dump()))
+    """Its links and its shape's types are changed in place once all tables are planned."""
+    types = {name: dict(columns) for name, columns in plan.shape.types.items()}
+    shape = plan.shape.model_copy(update={"types": types, "widened": dict(plan.shape.widened)})
+    return replace(plan, scope=scope, links=[], shape=shape)
