@@ -61,11 +61,15 @@ def test_a_parent_without_a_key_is_replaced(tenant):
     assert tenant.assert_equal("staff") == 2
 
 
-@pytest.mark.parametrize("cascades", [True, False])
-def test_append_only_children_return_once(tenant, cascades):
+def append_only_staff(tenant, cascades):
     teams(tenant, staff="id int", append_only=True)
     if not cascades:
         tenant.make("ALTER TABLE staff DROP CONSTRAINT staff_team_fkey")
+
+
+@pytest.mark.parametrize("cascades", [True, False])
+def test_append_only_children_return_once(tenant, cascades):
+    append_only_staff(tenant, cascades)
     sync(tenant, "INSERT INTO hidden VALUES (1)")
     sync(tenant, "DELETE FROM hidden")
     assert tenant.assert_equal("staff") == 2
@@ -74,9 +78,7 @@ def test_append_only_children_return_once(tenant, cascades):
 
 @pytest.mark.parametrize("cascades", [True, False])
 def test_an_append_only_table_that_the_source_has_pruned_is_neither_emptied_nor_doubled(tenant, cascades):
-    teams(tenant, staff="id int", append_only=True)
-    if not cascades:
-        tenant.make("ALTER TABLE staff DROP CONSTRAINT staff_team_fkey")
+    append_only_staff(tenant, cascades)
     sync(tenant, "INSERT INTO hidden VALUES (1); DELETE FROM staff WHERE id = 2")
     sync(tenant, "DELETE FROM hidden")
     assert tenant.held("staff", "id") == [("1",), ("2",)][cascades:]

@@ -25,7 +25,6 @@ def tidy(name: str) -> str:
     return re.sub(r" ?([(,]) ?| (\))", r"\1\2", " ".join(name.lower().split()))
 
 
-@lru_cache(maxsize=1024)
 @lru_cache(maxsize=1024)  # each tenant's columns are held against all of a dialect's patterns
 def _without_numbers(name: str) -> str:
     return _ARGUMENT.sub("0", name)
