@@ -1,6 +1,5 @@
 """A Postgres connection whose failures are our errors, and whose calls can be stopped."""
 
-import io
 import os
 import secrets
 import socket
@@ -14,16 +13,15 @@ from typing import IO, Any, Self, TypeVar
 import psycopg2
 import psycopg2.extras
 
+from etl_feed.engine.database.blocks import BLOCK_SIZE, indexed_blocks, line_blocks
 from etl_feed.engine.database.errors import DatabaseError, connect_error, query_error
 from etl_feed.engine.model.cancellation import Cancellation
 from etl_feed.engine.model.errands import Errand, Supervisor
 from etl_feed.engine.model.errors import PermanentError
-from etl_feed.engine.model.sqltext import literal
+from etl_feed.engine.model.sqltext import BINARY_COPY, literal
 
 T = TypeVar("T")
 Arguments = Sequence[Any] | Mapping[str, Any] | None
-
-BLOCK_SIZE = 1 << 19
 
 # Keepalives turn a peer that vanished into an error within about two minutes.
 _CONNECT_DEFAULTS = {
@@ -194,14 +192,8 @@ class Database:
             sink(block)
 
         def copy(cursor: Any) -> int:
-            blocks = _Blocks(take)
-            # psycopg2 writes each row in one call and the buffer never splits a write: no Python runs per row.
-            buffer = io.BufferedWriter(blocks, BLOCK_SIZE)
-            try:
-                cursor.copy_expert(self._next(statement), buffer)
-                buffer.flush()
-            finally:
-                blocks.close()
+            with (indexed_blocks if statement.endswith(f"({BINARY_COPY})") else line_blocks)(take) as file:
+                cursor.copy_expert(self._next(statement), file)
             return int(cursor.rowcount)
 
         return self._call(copy)
@@ -294,18 +286,6 @@ class Database:
 
 def _set(scope: str, settings: Mapping[str, object]) -> str:
     return "; ".join(f"SET {scope} {name} = {literal(value)}" for name, value in settings.items())
-
-
-class _Blocks(io.RawIOBase):
-    def __init__(self, sink: Callable[[bytes], object]) -> None:
-        self._sink = sink
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, block: Any) -> int:
-        self._sink(bytes(block))
-        return len(block)
 
 
 def _type_modifier(column: Any) -> int:

@@ -1,14 +1,13 @@
-"""Reading COPY's CSV into Arrow's types."""
+"""From Postgres's binary values to Arrow's."""
 
-import binascii
-import json
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
+
+from etl_feed.engine.formats.binary import Values, columns_from
+from etl_feed.engine.model.texts import Array, from_indexed, unpack
 
 _TYPES = {
     "boolean": pa.bool_(),
@@ -26,6 +25,8 @@ _TYPES = {
     "uuid": pa.uuid(),
     "json": pa.json_(),
 }
+_DAYS_TO_2000 = 10_957  # Postgres counts time from then, and Arrow from 1970
+_MICROSECONDS_A_DAY = 86_400_000_000
 
 
 def arrow_type(name: str) -> pa.DataType:
@@ -36,56 +37,41 @@ def arrow_type(name: str) -> pa.DataType:
 
 
 def read_columns(block: bytes, types: Sequence[pa.DataType]) -> list[pa.Array]:
-    """Bytes come in hex, and a list as a JSON list of its elements' text."""
-    names = [str(number) for number in range(len(types))]
-    table = csv.read_csv(
-        pa.BufferReader(b"\n" + block),  # at the very start, a value's U+FEFF would be dropped as a byte order mark
-        csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(block) + 1, use_threads=False),
-        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        csv.ConvertOptions(
-            column_types={n: pa.string() if _is_read_as_text(t) else t for n, t in zip(names, types, strict=True)},
-            check_utf8=False,  # Postgres has
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-            true_values=["t", "true"],
-            false_values=["f", "false"],
-        ),
-    )
-    return [
-        _converted(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), wanted)
-        for column, wanted in zip(table.columns, types, strict=True)
-    ]
+    """The values come as `Parquet.select` has cast them."""
+    content, offsets = unpack(from_indexed(block))
+    columns = columns_from(content, offsets[:-1].astype(np.intp))
+    return [_converted(next(columns), wanted) for wanted in types]
 
 
-def _is_read_as_text(wanted: pa.DataType) -> bool:
-    return pa.types.is_list(wanted) or wanted in (pa.binary(), pa.uuid(), pa.json_())
+def _converted(values: Values, wanted: pa.DataType) -> pa.Array:
+    def array(of_type: pa.DataType, *buffers: object, children: list[pa.Array] | None = None) -> pa.Array:
+        every_buffer = [pa.py_buffer(each) for each in (_bits(values.is_there), *buffers)]
+        return pa.Array.from_buffers(of_type, len(values.starts), every_buffer, children=children)
 
-
-def _converted(values: pa.Array, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_list(wanted):
-        return _lists(values, wanted)
-    if wanted == pa.binary():
-        return _unhexed(values, 1, 2)
-    if wanted == pa.uuid():
-        values = _unhexed(values, 16, 36).cast(wanted.storage_type)
-    return pa.ExtensionArray.from_storage(wanted, values) if _is_read_as_text(wanted) else values
+        elements, offsets = values.elements()
+        return array(wanted, offsets, children=[_converted(elements, wanted.value_type)])
+    if pa.types.is_integer(wanted):
+        return array(pa.int64(), values.fixed(">i8")).cast(wanted)
+    if pa.types.is_primitive(wanted):
+        return array(wanted, _numbers(values, wanted))
+    if isinstance(wanted, pa.UuidType):
+        return array(wanted, values.fixed("V16"))
+    content, offsets = unpack(values.texts())
+    if pa.types.is_decimal(wanted):
+        return array(pa.string(), offsets, content).cast(wanted)
+    return array(wanted, offsets, content)
 
 
-def _unhexed(texts: pa.Array, so_many_bytes: int, in_characters: int) -> pa.Array:
-    validity, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1)
-    content = binascii.unhexlify(data[: int(bounds[-1])].to_pybytes().translate(None, b"-"))
-    buffers = [validity, pa.py_buffer(bounds // in_characters * so_many_bytes), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.binary(), len(texts), buffers, texts.null_count)
+def _numbers(values: Values, wanted: pa.DataType) -> Array:
+    if pa.types.is_boolean(wanted):
+        return _bits(values.fixed("u1"))
+    if pa.types.is_date(wanted):
+        return values.fixed(">i4") + _DAYS_TO_2000
+    if pa.types.is_timestamp(wanted):
+        return values.fixed(">i8") + _DAYS_TO_2000 * _MICROSECONDS_A_DAY
+    return values.fixed(f">i{wanted.byte_width}")  # a time of day or a float, whose bits are the same in both
 
 
-def _lists(texts: pa.Array, wanted: pa.DataType) -> pa.Array:
-    lists = pa.array(json.loads(f"[{','.join(pc.fill_null(texts, 'null').to_pylist())}]"), pa.list_(pa.string()))
-    elements = lists.values
-    if not len(elements):
-        elements = pa.nulls(0, wanted.value_type)
-    elif wanted.value_type != pa.string():
-        lines = ("\n" if each is None else '"{}"\n'.format(each.replace('"', '""')) for each in elements.to_pylist())
-        [elements] = read_columns("".join(lines).encode(), [wanted.value_type])
-    return pa.ListArray.from_arrays(lists.offsets, elements, wanted, mask=lists.is_null())
+def _bits(flags: Array) -> Array:
+    return np.packbits(flags, bitorder="little")

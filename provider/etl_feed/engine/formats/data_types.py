@@ -43,10 +43,11 @@ def element_of(column: Column) -> Column:
     return element
 
 
-def json_list(array: str, of_element: str) -> str:
-    """A JSON list that has this expression of `ELEMENT` for each."""
-    each = f"SELECT {of_element} FROM unnest({array}) WITH ORDINALITY etl_feed ({ELEMENT}, n) ORDER BY etl_feed.n"
-    return f"CASE WHEN {array} IS NOT NULL THEN to_json(ARRAY({each})) END"
+def array_of(array: str, of_element: str) -> str:
+    """An array that has this expression of `ELEMENT` for each, and is empty for NULL."""
+    return (
+        f"ARRAY(SELECT {of_element} FROM unnest({array}) WITH ORDINALITY etl_feed ({ELEMENT}, n) ORDER BY etl_feed.n)"
+    )
 
 
 @dataclass(frozen=True)

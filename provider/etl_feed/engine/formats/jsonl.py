@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from etl_feed.engine.formats.base import Output, Writer, runs_of_rows
-from etl_feed.engine.formats.data_types import ELEMENT, DataFormat, ListOf, element_of, json_list
+from etl_feed.engine.formats.data_types import ELEMENT, DataFormat, ListOf, array_of, element_of
 from etl_feed.engine.formats.members import UNUSABLE_MEMBER_NAMES, MemberWriter
 from etl_feed.engine.model.columns import Column, Kind
 
@@ -22,7 +22,8 @@ class JsonLines(DataFormat):
 
     def select(self, column: Column, value: str) -> str:
         if isinstance(self.column_type(column), ListOf):
-            as_json = json_list(value, self._scalar(element_of(column), ELEMENT))
+            elements = array_of(value, self._scalar(element_of(column), ELEMENT))
+            as_json = f"CASE WHEN {value} IS NOT NULL THEN to_json({elements}) END"
         else:
             as_json = f"to_json({self._scalar(column, value)})"
         return f"coalesce({as_json}, 'null')"

@@ -1,9 +1,9 @@
 """Writing Parquet files, each within the size of a part."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from io import BytesIO
 
 import pyarrow as pa
@@ -16,7 +16,6 @@ from etl_feed.engine.model.columns import Column, Target
 from etl_feed.engine.model.manifest import Holds
 
 _GROUP_BYTES = 8 << 20  # in memory: about 50,000 rows of a dozen columns
-_MOST_BLOCKS_WAITING = 4
 _DICTIONARY_BYTES = 1 << 16  # past this, a column has too many different values to gain by one
 # In the footer, for each column of each row group, beside its name.
 _FOOTER_BYTES = 300
@@ -35,22 +34,45 @@ class ParquetWriter(DataWriter):
 
     @contextmanager
     def _sink(self, target: Target, columns: Sequence[Column], holds: Holds) -> Iterator[BlockSink]:
-        """Arrow lets go of the interpreter's lock, so its work can have a core of its own."""
         schema = pa.schema((column.name, arrow_type(self._format.receiver_type(column))) for column in columns)
-        waiting: deque[Future[None]] = deque()
         with closing(_Files(self.output, schema, target.name, holds)) as files:
             with ThreadPoolExecutor(1, thread_name_prefix="etl-feed-parquet") as worker:
-
-                def write(block: bytes) -> None:
-                    waiting.append(worker.submit(files.add, block))
-                    # A long value is not kept waiting, which would multiply the memory that it takes.
-                    while len(waiting) > (_MOST_BLOCKS_WAITING if len(block) < _GROUP_BYTES else 0):
-                        waiting.popleft().result()
-
-                yield write
-            for each in waiting:
-                each.result()
+                groups = _Groups(schema, partial(worker.submit, files.write))
+                yield groups.add
+                groups.finish()
             files.finish()
+
+
+class _Groups:
+    """Gathers rows into groups. Arrow encodes one without the interpreter's lock, while the next is gathered."""
+
+    def __init__(self, schema: pa.Schema, start_writing: Callable[[pa.Table], Future[None]]) -> None:
+        self._schema, self._types, self._start_writing = schema, schema.types, start_writing
+        self._batches: list[pa.RecordBatch] = []
+        self._size = 0
+        self._writing: Future[None] | None = None
+
+    def add(self, block: bytes) -> None:
+        self._batches.append(pa.record_batch(read_columns(block, self._types), schema=self._schema))
+        self._size += self._batches[-1].nbytes
+        if len(block) >= _GROUP_BYTES:  # a second long value would double the memory that it takes
+            self.finish()
+        elif self._size >= _GROUP_BYTES:
+            self._hand_over()
+
+    def finish(self) -> None:
+        self._hand_over()
+        self._wait()
+
+    def _hand_over(self) -> None:
+        self._wait()
+        if self._batches:
+            self._writing = self._start_writing(pa.Table.from_batches(self._batches))
+            self._batches, self._size = [], 0
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
 
 
 class _Files:
@@ -58,8 +80,6 @@ class _Files:
 
     def __init__(self, output: Output, schema: pa.Schema, table: str, holds: Holds) -> None:
         self._output, self._schema, self._table, self._holds = output, schema, table, holds
-        self._batches: list[pa.RecordBatch] = []
-        self._gathered = 0
         self._encoded = BytesIO()
         self._writer: pq.ParquetWriter | None = None
         self._groups = 0  # of the open file
@@ -67,15 +87,7 @@ class _Files:
         no_rows = pa.Table.from_batches([], schema)  # empty_table() cannot make a list of UUIDs or JSON
         self._empty_size = self._size_alone(no_rows) if output.part_size else 0
 
-    def add(self, block: bytes) -> None:
-        if block:
-            self._batches.append(pa.record_batch(read_columns(block, self._schema.types), schema=self._schema))
-            self._gathered += self._batches[-1].nbytes
-        if self._gathered >= _GROUP_BYTES:
-            self._write_gathered()
-
     def finish(self) -> None:
-        self._write_gathered()
         if not self._writer and self._holds == "rows":  # an empty table's file still tells its columns
             self._next_file()
         self._end_file()
@@ -84,22 +96,17 @@ class _Files:
         if self._writer:
             self._writer.close()
 
-    def _write_gathered(self) -> None:
-        batches, self._batches, self._gathered = self._batches, [], 0
-        if batches:
-            self._write(pa.Table.from_batches(batches))
-
-    def _write(self, rows: pa.Table) -> None:
+    def write(self, rows: pa.Table) -> None:
         """As one row group if the file has room for it, or else in halves."""
         writer, most = self._writer or self._next_file(), self._output.part_size
         if most and not self._has_room(rows):
             if self._groups and (len(rows) == 1 or not self._output.has_room(self._footer() + most // 4)):
                 self._next_file()
-                self._write(rows)
+                self.write(rows)
                 return
             if len(rows) > 1:
-                self._write(rows.slice(0, len(rows) // 2))
-                self._write(rows.slice(len(rows) // 2))
+                self.write(rows.slice(0, len(rows) // 2))
+                self.write(rows.slice(len(rows) // 2))
                 return
         writer.write_table(rows, row_group_size=len(rows))
         self._groups += 1

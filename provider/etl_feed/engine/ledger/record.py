@@ -9,16 +9,16 @@ from datetime import datetime
 from typing import IO, NamedTuple
 
 from etl_feed.engine.database import Database, as_json
+from etl_feed.engine.database.blocks import BINARY_CLOSING, BINARY_OPENING
 from etl_feed.engine.ledger.runs import Run
 from etl_feed.engine.model.records import Doubt, Head, Position
-from etl_feed.engine.model.sqltext import literal
+from etl_feed.engine.model.sqltext import BINARY_COPY, literal
 
 BEFORE_ALL = -(1 << 31)  # a sequence
 REWIND_REACH = "1 year"  # for so long, a rewind can repeat a delete
 
 # Chunks travel in COPY's binary format, since hex would double them.
-_OPENING, _CLOSING = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-_ONE_VALUE = slice(len(_OPENING) + 6, -len(_CLOSING))
+_ONE_VALUE = slice(6, -12)  # of a block: after the row's number of values and the value's size, and before the index
 _LARGEST_SMALL_CHUNK = 20_000  # bytes
 
 
@@ -62,7 +62,7 @@ class StoredRecords:
         chunk = f"(stream_id, target, bucket, is_patch) = ({self.stream_id}, {literal(target)}, {bucket}, {is_patch})"
         query = f"SELECT entries FROM etl_feed.chunk WHERE run_id IS NULL AND {chunk}"
         with self._reading:
-            self.ledger.copy_out(f"COPY ({query}) TO STDOUT (FORMAT binary)", blocks.append)
+            self.ledger.copy_out(f"COPY ({query}) TO STDOUT ({BINARY_COPY})", blocks.append)
         return b"".join(blocks)[_ONE_VALUE]
 
 
@@ -78,14 +78,14 @@ def doubts_of(ledger: Database, stream_id: int) -> list[Doubt]:
 
 def pack_journal(file: IO[bytes], run: Run, chunks: Iterable[tuple[str, Chunk]]) -> None:
     """Done ahead of `store_journal`, so that its transaction is short. Each chunk comes with its target."""
-    file.write(_OPENING)
+    file.write(BINARY_OPENING)
     for target, chunk in chunks:
         name = target.encode()
         numbers = (run.stream_id, run.id, chunk.bucket, chunk.size)
         file.write(struct.pack(">h8i", 7, *(each for number in numbers for each in (4, number))))
         file.write(struct.pack(f">i?i{len(name)}si", 1, chunk.is_patch, len(name), name, len(chunk.entries)))
         file.write(chunk.entries)
-    file.write(_CLOSING)
+    file.write(BINARY_CLOSING)
     file.seek(0)
 
 
@@ -101,7 +101,7 @@ def store_journal(ledger: Database, run: Run, packed: IO[bytes]) -> None:
         {"stream": run.stream_id, "run": run.id},
     )
     columns = "stream_id, run_id, bucket, size, is_patch, target, entries"
-    ledger.copy_in(f"COPY etl_feed.chunk ({columns}) FROM STDIN (FORMAT binary)", packed)
+    ledger.copy_in(f"COPY etl_feed.chunk ({columns}) FROM STDIN ({BINARY_COPY})", packed)
 
 
 def has_journal(ledger: Database, run: Run) -> bool:

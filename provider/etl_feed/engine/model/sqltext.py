@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+BINARY_COPY = "FORMAT binary"
+
 
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

@@ -35,3 +35,27 @@ def pick(values: Texts, indices: Array) -> Texts:
     # pa.array would import pandas, where it is installed.
     buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int32))
     return values.take(pa.Array.from_buffers(pa.int32(), len(indices), [None, buffer]))
+
+
+def between(content: Any, starts: Array, stops: Array) -> Texts:
+    bounds = np.empty(2 * len(starts) + 1, np.int32)
+    bounds[0:-1:2], bounds[1::2], bounds[-1] = starts, stops, len(content)
+    pieces = texts(content, bounds)
+    # A huge row comes alone, and is not copied.
+    return pick(pieces, np.arange(0, len(pieces), 2)) if len(starts) > 1 else pieces[: len(starts)]
+
+
+def joined(values: Texts) -> bytes:
+    return unpack(values)[0].tobytes()
+
+
+def indexed(values: Texts) -> bytes:
+    """Their bytes, the offsets into those, and their number."""
+    content, offsets = unpack(values)
+    return b"".join([content.data, offsets.data, np.int32(len(values)).tobytes()])
+
+
+def from_indexed(block: bytes) -> Texts:
+    [count] = np.frombuffer(block, np.int32, 1, len(block) - 4).tolist()
+    size = len(block) - 4 * (count + 2)
+    return texts(memoryview(block)[:size], np.frombuffer(block, np.int32, count + 1, size).copy())  # to align them

@@ -66,7 +66,7 @@ def _copy_deleted_keys(table: Difference, sink: BlockSink) -> None:
         for start in range(0, len(frame), KEYS_A_STATEMENT):
             waiting += frame.part(start, min(len(frame), start + KEYS_A_STATEMENT)).key_list()
             if len(waiting) >= KEYS_A_STATEMENT:
-                reader.source.copy_out(reader.statements.deleted_keys(waiting), sink)
+                reader.read_deleted_keys(waiting, sink)
                 waiting = []
     if waiting:
-        reader.source.copy_out(reader.statements.deleted_keys(waiting), sink)
+        reader.read_deleted_keys(waiting, sink)

@@ -1,14 +1,18 @@
 """Taking COPY's output apart. Each line starts with a few cells for us, and goes on with the row for the receiver."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from etl_feed.engine.formats.binary import columns_from
 from etl_feed.engine.formats.row_ends import row_ends
-from etl_feed.engine.model.texts import Array, Texts, pick, texts
+from etl_feed.engine.model.texts import Array, Texts, between, from_indexed, texts, unpack
+
+_NUMBER_OF_VALUES = 2  # the bytes with which a binary row starts
 
 
 def split_lines(block: bytes, cells: int, *, is_csv: bool = False, has_row: bool = True) -> Sequence[Texts]:
@@ -22,22 +26,30 @@ def split_lines(block: bytes, cells: int, *, is_csv: bool = False, has_row: bool
             stops = starts + pc.find_substring(texts(block, np.append(starts, len(block))), closing).to_numpy()
         else:
             stops = ends - 1
-        found.append(_between(block, starts, stops))
+        found.append(between(block, starts, stops))
         starts = stops + margin + 1
-    return [*found, _between(block, starts, ends)] if has_row else found
+    return [*found, between(block, starts, ends)] if has_row else found
 
 
-def _between(block: bytes, starts: Array, stops: Array) -> Texts:
-    bounds = np.empty(2 * len(starts), np.int32)
-    bounds[0::2], bounds[1::2] = starts, stops
-    pieces = texts(block, bounds)
-    # A huge row comes alone, and is not copied.
-    return pick(pieces, np.arange(0, len(bounds), 2)) if len(starts) > 1 else pieces
+def split_binary(block: bytes, cells: int) -> Sequence[Texts]:
+    """The leading cells, and then the rest of each row."""
+    content, offsets = unpack(from_indexed(block))
+    starts, found = offsets[:-1].astype(np.intp) + _NUMBER_OF_VALUES, []
+    for values in islice(columns_from(content, starts), cells):
+        found.append(values.texts())
+        starts = values.ends
+    return [*found, between(content, starts, offsets[1:])]
 
 
 def numbers(cells: Texts) -> Array:
     found: Array = pc.cast(cells, pa.int64()).to_numpy()
     return found
+
+
+def binary_numbers(cells: Texts) -> Array:
+    """Unsigned, as transaction ids are."""
+    content, offsets = unpack(cells)
+    return np.frombuffer(content, f">u{offsets[1]}").astype(np.int64)
 
 
 def digests(rows: Texts) -> Array:

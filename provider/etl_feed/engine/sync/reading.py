@@ -8,8 +8,8 @@ import numpy as np
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats.base import BlockSink
-from etl_feed.engine.model.sqltext import all_of
-from etl_feed.engine.model.texts import Array, Texts, texts_of
+from etl_feed.engine.model.sqltext import BINARY_COPY, all_of
+from etl_feed.engine.model.texts import Array, Texts, indexed, joined, texts_of
 from etl_feed.engine.source import keys, pieces
 from etl_feed.engine.source.pieces import Piece
 from etl_feed.engine.source.plan import TablePlan
@@ -88,6 +88,20 @@ class TableReader:
         statement = self.statements.unfit_rows(marks, condition)
         return self.statements.fits if self.source.copy_out(statement.sql, self.sink(statement, take)) else "true"
 
+    def read_deleted_keys(self, gone: Collection[bytes], sink: BlockSink) -> None:
+        def take(block: bytes) -> None:
+            sink(self.as_block(*lines.split_binary(block, 0)) if self._is_binary else block)
+
+        self.source.copy_out(self.statements.deleted_keys(gone), take)
+
+    def as_block(self, rows: Texts) -> bytes:
+        """As the format's writer takes them."""
+        return indexed(rows) if self._is_binary else joined(rows)
+
+    @property
+    def _is_binary(self) -> bool:
+        return self.statements.file_format.copy_options == BINARY_COPY
+
     def start(
         self, marks: Mapping[str, str], parts: Iterable[Piece], nulled: Collection[str] = ()
     ) -> Iterator[tuple[Piece, Statement, Read]]:
@@ -111,14 +125,20 @@ class TableReader:
             self.progress(len(seen), expected)
 
     def parse(self, statement: Statement, block: bytes, fields: Fields) -> tuple[Frame, Texts | None]:
-        parts = lines.split_lines(block, len(statement.cells), is_csv=statement.is_csv, has_row=statement.has_row)
+        if statement.is_binary:
+            parts, numbers = lines.split_binary(block, len(statement.cells)), lines.binary_numbers
+        else:
+            parts = lines.split_lines(block, len(statement.cells), is_csv=statement.is_csv, has_row=statement.has_row)
+            numbers = lines.numbers
         cells, rows = dict(zip(statement.cells, parts, strict=False)), parts[-1] if statement.has_row else None
         columns: dict[str, object] = {"due": True}
-        columns |= {name: lines.numbers(cells[name]) for name in cells.keys() & set(fields.names or ())}
+        columns |= {name: numbers(cells[name]) for name in cells.keys() & set(fields.names or ())}
         if "xmin" in cells:
-            columns["stamp"] = self._stamps(lines.numbers(cells["xmin"]), cells.get("member"))
+            columns["stamp"] = self._stamps(
+                numbers(cells["xmin"]), numbers(cells["member"]) if "member" in cells else None
+            )
         if "place" in cells:
-            columns["stamp"] = lines.numbers(cells["place"]).view(np.uint64)
+            columns["stamp"] = numbers(cells["place"]).view(np.uint64)
         if self.plan.target.key and (content := cells.get("content", rows)) is not None:
             columns["digest"] = lines.digests(content) ^ self._salt
         if rows is not None and statement.is_csv and len(self.plan.values) == 1 and b"\\.\n" in block:
@@ -126,7 +146,7 @@ class TableReader:
             rows = texts_of(b'"\\."\n' if row == b"\\.\n" else row for row in rows.to_pylist())
         return Frame.of(fields, cells["key"], **columns), rows
 
-    def _stamps(self, xmins: Array, members: Texts | None) -> Array:
+    def _stamps(self, xmins: Array, members: Array | None) -> Array:
         """Of the whole transaction id, so that one that comes round again after 2 ** 32 makes another stamp."""
         next_xid = self.snapshot.position.next_xid
         xids = next_xid - ((next_xid - xmins) & _XID_MASK)
@@ -134,7 +154,7 @@ class TableReader:
             salts: Array | np.uint64 = lines.digest_of(self.basis)
         else:
             oids, by_member = self._member_salts
-            salts = by_member[np.searchsorted(oids, lines.numbers(members))]
+            salts = by_member[np.searchsorted(oids, members)]
         # An id that is still open may belong to a row from an earlier round, and may yet write it again.
         return np.where(xids < self.snapshot.position.horizon, xids.view(np.uint64) ^ salts, np.uint64(0))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etl_feed.engine.model.texts import Array, Texts, pick, texts, unpack
+from etl_feed.engine.model.texts import Array, Texts, pick, texts, texts_of, unpack
 from etl_feed.engine.sync.buckets import Scratch
 
 _MOST_BYTES_IN_MEMORY = 1 << 16
@@ -34,8 +34,8 @@ class Block(NamedTuple):
         return texts(memoryview(block)[self.offsets_size :], np.frombuffer(block, np.int32, self.rows + 1))
 
 
-def as_bytes(rows: Texts, wanted: Array) -> bytes:
-    return unpack(rows if wanted.all() else pick(rows, np.flatnonzero(wanted)))[0].tobytes()
+def only(rows: Texts, wanted: Array) -> Texts:
+    return rows if wanted.all() else pick(rows, np.flatnonzero(wanted))
 
 
 class Spool:
@@ -60,17 +60,17 @@ class Spool:
         self.count += block.rows
         return np.arange(self.count - block.rows, self.count)
 
-    def blocks(self, wanted: Array) -> Iterator[bytes]:
+    def blocks(self, wanted: Array) -> Iterator[Texts]:
         """The rows for which the mask is true, as they came."""
         if self._few is not None and wanted.any():
-            yield as_bytes(self._few, wanted)
+            yield only(self._few, wanted)
         first = 0
         for block in self._blocks:
             if (chosen := wanted[first : first + block.rows]).any():
-                yield as_bytes(block.get(), chosen)
+                yield only(block.get(), chosen)
             first += block.rows
 
-    def blocks_in_order(self, numbers: Array) -> Iterator[bytes]:
+    def blocks_in_order(self, numbers: Array) -> Iterator[Texts]:
         self._put_few_aside()
         firsts = np.cumsum([0, *(block.rows for block in self._blocks)])
         starts, sizes = np.empty(self.count, np.int64), np.empty(self.count, np.int32)
@@ -82,7 +82,7 @@ class Spool:
         for some in np.split(numbers, cuts) if len(numbers) else ():
             homes = np.searchsorted(firsts, some, "right") - 1
             places = zip(homes.tolist(), starts[some].tolist(), sizes[some].tolist(), strict=True)
-            yield b"".join(self._blocks[home].file.get(start, size) for home, start, size in places)
+            yield texts_of(self._blocks[home].file.get(start, size) for home, start, size in places)
 
     def _put_few_aside(self) -> None:
         if self._few is not None:

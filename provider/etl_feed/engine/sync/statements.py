@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
-from etl_feed.engine.model.sqltext import any_of
+from etl_feed.engine.model.sqltext import BINARY_COPY, any_of
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.encodings import KINDS_WITH_TEXT, has_no_utf8
 from etl_feed.engine.source.plan import TablePlan
@@ -23,6 +23,7 @@ class Statement:
     cells: list[str]  # the names of those that lead each line
     has_row: bool = False
     is_csv: bool = False
+    is_binary: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,12 @@ class Statements:
             cells["content"] = keys.hash_of(values + ["tableoid::regclass"] * bool(plan.heirs))
         if is_csv := options.startswith("FORMAT csv"):
             options += f", FORCE_QUOTE ({', '.join(f'etl_{name}' for name in cells)})"
+        if is_binary := options == BINARY_COPY:
+            cells["key"] = f"({cells['key']})::text"
         query = plan.query(
             [*(f"{sql} AS etl_{name}" for name, sql in cells.items()), *self.outputs(nulled)], *conditions
         )
-        return Statement(f"COPY ({query}) TO STDOUT WITH ({options})", list(cells), has_row=True, is_csv=is_csv)
+        return Statement(f"COPY ({query}) TO STDOUT WITH ({options})", list(cells), True, is_csv, is_binary)
 
     def deleted_keys(self, gone: Collection[bytes]) -> str:
         """A COPY of these keys, as the format wants them."""

@@ -25,7 +25,7 @@ from etl_feed.engine.sync.frames import Frame, positions
 from etl_feed.engine.sync.looking import Looker, into
 from etl_feed.engine.sync.reading import SEEN, TableReader, flag
 from etl_feed.engine.sync.record import Record
-from etl_feed.engine.sync.spool import as_bytes
+from etl_feed.engine.sync.spool import only
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Comparer:
 
         def take(seen: Frame, values: Texts | None) -> None:
             if values is not None and seen["due"].any():
-                sink(as_bytes(values, seen["due"]))
+                sink(self.reader.as_block(only(values, seen["due"])))
             rows.add(seen)
 
         self.reader.read_rows(self._marks, self._rows, take)
@@ -266,8 +266,8 @@ class Difference:
         if self.progress != "read":
             return self.comparer.stream(sink)
         spool = self.look.spool
-        for block in spool.blocks(self.changes.sent) if self.order is None else spool.blocks_in_order(self.order):
-            sink(block)
+        for rows in spool.blocks(self.changes.sent) if self.order is None else spool.blocks_in_order(self.order):
+            sink(self.comparer.reader.as_block(rows))
         return self
 
     def counted(self) -> "Difference":
