@@ -1,13 +1,16 @@
 """Gathering COPY's output, which psycopg2 writes a row at a time, into blocks of whole rows."""
 
 import io
-from array import array
+import struct
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 BLOCK_SIZE = 1 << 19
+# A binary block costs a few calls for every column, so it grows with their number.
+_LEAST_BINARY_BLOCK, _BYTES_FOR_A_COLUMN = 1 << 20, 1 << 13
+_ROOM_FOR_INDEX = 1 << 17  # most often enough, which spares growing the buffer
 BINARY_OPENING, BINARY_CLOSING = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 Sink = Callable[[bytes], object]
@@ -36,7 +39,7 @@ class _Blocks(io.RawIOBase):
 
 @contextmanager
 def indexed_blocks(sink: Sink) -> Iterator[object]:
-    """Nothing marks the end of a binary row, so these blocks list the ends, as `texts.from_indexed` reads them."""
+    """For binary rows, with the index that `formats.binary` describes."""
     with closing(_gather(sink)) as gatherer:  # resuming a generator is quicker than calling a function
         next(gatherer)
         yield SimpleNamespace(write=gatherer.send)
@@ -44,13 +47,15 @@ def indexed_blocks(sink: Sink) -> Iterator[object]:
 
 def _gather(sink: Sink) -> Generator[None, bytes, None]:
     row = (yield).removeprefix(BINARY_OPENING)
+    full = max(_LEAST_BINARY_BLOCK, int.from_bytes(row[:2], signed=True) * _BYTES_FOR_A_COLUMN)
     while row != BINARY_CLOSING:
-        content, ends = io.BytesIO(), [0]
-        write, size = content.write, 0
-        while size < BLOCK_SIZE and row != BINARY_CLOSING:
+        content = io.BytesIO(bytes(full + _ROOM_FOR_INDEX))
+        write, size, ends = content.write, 0, []
+        while size < full and row != BINARY_CLOSING:
             size += write(row)
             ends.append(size)
             row = yield
-        content.write(array("i", [*ends, len(ends) - 1]))
+        write(struct.pack(f"{len(ends) + 2}q", 0, *ends, len(ends)))
+        content.truncate()
         sink(content.getvalue())
     yield

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from etl_feed.engine.formats.binary import Values, columns_from
-from etl_feed.engine.model.texts import Array, from_indexed, unpack
+from etl_feed.engine.formats.binary import Cursor, offsets_in
+from etl_feed.engine.model.texts import Array, unpack
 
 _TYPES = {
     "boolean": pa.bool_(),
@@ -38,39 +38,52 @@ def arrow_type(name: str) -> pa.DataType:
 
 def read_columns(block: bytes, types: Sequence[pa.DataType]) -> list[pa.Array]:
     """The values come as `Parquet.select` has cast them."""
-    content, offsets = unpack(from_indexed(block))
-    columns = columns_from(content, offsets[:-1].astype(np.intp))
-    return [_converted(next(columns), wanted) for wanted in types]
+    cursor = Cursor(block, offsets_in(block)[:-1])
+    return [_next_column(cursor, wanted) for wanted in types]
 
 
-def _converted(values: Values, wanted: pa.DataType) -> pa.Array:
-    def array(of_type: pa.DataType, *buffers: object, children: list[pa.Array] | None = None) -> pa.Array:
-        every_buffer = [pa.py_buffer(each) for each in (_bits(values.is_there), *buffers)]
-        return pa.Array.from_buffers(of_type, len(values.starts), every_buffer, children=children)
-
+def _next_column(cursor: Cursor, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_list(wanted):
-        elements, offsets = values.elements()
-        return array(wanted, offsets, children=[_converted(elements, wanted.value_type)])
-    if pa.types.is_integer(wanted):
-        return array(pa.int64(), values.fixed(">i8")).cast(wanted)
-    if pa.types.is_primitive(wanted):
-        return array(wanted, _numbers(values, wanted))
-    if isinstance(wanted, pa.UuidType):
-        return array(wanted, values.fixed("V16"))
-    content, offsets = unpack(values.texts())
+        elements, offsets, is_there = cursor.arrays()
+        return _array(wanted, is_there, offsets, children=[_next_column(elements, wanted.value_type)])
+    if pa.types.is_primitive(wanted) or isinstance(wanted, pa.UuidType):
+        values, is_there = cursor.fixed(_form(wanted))
+        return _array(wanted, is_there, _as_in_arrow(values, wanted))
+    texts, is_there = cursor.texts()
+    content, offsets = unpack(texts)
     if pa.types.is_decimal(wanted):
-        return array(pa.string(), offsets, content).cast(wanted)
-    return array(wanted, offsets, content)
+        return _array(pa.string(), is_there, offsets, content).cast(wanted)
+    return _array(wanted, is_there, offsets, content)
 
 
-def _numbers(values: Values, wanted: pa.DataType) -> Array:
+def _form(wanted: pa.DataType) -> str:
+    """A float is read as an integer, since only the order of its bytes has to change."""
     if pa.types.is_boolean(wanted):
-        return _bits(values.fixed("u1"))
+        return "?"
+    if isinstance(wanted, pa.UuidType):
+        return "V16"
+    return ">i8" if pa.types.is_integer(wanted) else f">i{wanted.byte_width}"
+
+
+def _as_in_arrow(values: Array, wanted: pa.DataType) -> Array:
+    if pa.types.is_boolean(wanted):
+        return _bits(values)
+    if isinstance(wanted, pa.UuidType):
+        return values.copy()
+    numbers = values.astype(f"i{wanted.byte_width}")
     if pa.types.is_date(wanted):
-        return values.fixed(">i4") + _DAYS_TO_2000
-    if pa.types.is_timestamp(wanted):
-        return values.fixed(">i8") + _DAYS_TO_2000 * _MICROSECONDS_A_DAY
-    return values.fixed(f">i{wanted.byte_width}")  # a time of day or a float, whose bits are the same in both
+        numbers += _DAYS_TO_2000
+    elif pa.types.is_timestamp(wanted):
+        numbers += _DAYS_TO_2000 * _MICROSECONDS_A_DAY
+    return numbers
+
+
+def _array(
+    of_type: pa.DataType, is_there: Array, *buffers: Array, children: Sequence[pa.Array] | None = None
+) -> pa.Array:
+    nulls = len(is_there) - np.count_nonzero(is_there)
+    validity = pa.py_buffer(_bits(is_there)) if nulls else None
+    return pa.Array.from_buffers(of_type, len(is_there), [validity, *map(pa.py_buffer, buffers)], nulls, 0, children)
 
 
 def _bits(flags: Array) -> Array:

@@ -10,7 +10,7 @@ from etl_feed.engine.model.columns import Column, Target
 from etl_feed.engine.model.manifest import Holds
 from etl_feed.engine.model.turn import Turn
 
-# Takes about a megabyte of COPY output at a time: whole rows, in UTF-8. Binary ones come as `texts.indexed` has them.
+# Takes about a megabyte of COPY output at a time: whole rows, in UTF-8. Binary ones end with an index.
 BlockSink = Callable[[bytes], None]
 # Columns that point to their own table, each with the row's own column to point to instead, or None for NULL.
 Pointers = Mapping[str, str | None]

@@ -1,63 +1,65 @@
-"""Postgres's binary form of rows. Each value is its size in four bytes, or -1 for NULL, and then its bytes."""
+"""Rows in Postgres's binary form, where each value is its size in four bytes, or -1 for NULL, and then its bytes.
+
+Nothing marks the end of such a row, so a block of them ends with an index: the offset of each, their end, and their
+number, in eight bytes each.
+"""
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from etl_feed.engine.model.texts import Array, Texts, between
+from etl_feed.engine.model.texts import Array, Texts, between, unpack
 
 _SIZE = struct.Struct(">i")
-_LIST_HEADER = 12  # the number of dimensions, a flag and the elements' type
-_DIMENSION = 8  # its length and its first index
+_NULL = -1
+_ARRAY_HEADER = 20  # the number of dimensions, a flag, the elements' type, and a dimension's length and first index
 
 
-@dataclass(frozen=True)
-class Values:
-    """Those of one column, where they lie in a block."""
+def with_index(rows: Texts) -> bytes:
+    content, offsets = unpack(rows)
+    return b"".join([content.data, np.append(offsets, np.int64(len(rows))).astype(np.int64).data])
 
-    content: Array
-    starts: Array
-    ends: Array
-    is_there: Array  # false for NULL
 
-    @classmethod
-    def at(cls, content: Array, places: Array) -> "Values":
-        sizes, starts = _gather(content, places, ">i4"), places + _SIZE.size
-        return cls(content, starts, starts + np.maximum(sizes, 0), sizes >= 0)
+def offsets_in(block: bytes) -> Array:
+    [count] = struct.unpack_from("q", block, -8)
+    return np.frombuffer(block, np.int64, count + 1, len(block) - 8 * (count + 2))
 
-    def texts(self) -> Texts:
-        """Empty for NULL."""
-        return between(self.content, self.starts, self.ends)
 
-    def fixed(self, form: str) -> Array:
-        """Values of one size, in this machine's byte order. Anything for NULL."""
-        if not self.is_there.any():
-            return np.zeros(len(self.starts), np.dtype(form).newbyteorder("="))
-        return _gather(self.content, self.starts * self.is_there, form)
+@dataclass
+class Cursor:
+    """Has a place in each of a block's rows. A call reads the value there, and whether it is not NULL, and moves on."""
 
-    def elements(self) -> tuple["Values", Array]:
-        """Of arrays with one dimension or none: all their elements, and the offsets into those."""
-        content, places, offsets = self.content.data, [], [0]
-        for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True):
-            place = start + _LIST_HEADER + _DIMENSION
+    block: bytes
+    places: Array
+
+    def fixed(self, form: str) -> tuple[Array, Array]:
+        """For NULL this reads what follows, which after the last row is the index."""
+        found = self._read(np.dtype([("size", "i4"), ("value", form)]))
+        is_there = found["size"] != _NULL
+        self.places = self.places + np.where(is_there, found.itemsize, _SIZE.size)
+        return found["value"], is_there
+
+    def texts(self) -> tuple[Texts, Array]:
+        starts, is_there = self._skip()
+        return between(self.block, starts, self.places), is_there
+
+    def arrays(self) -> tuple["Cursor", Array, Array]:
+        """Of one dimension or none: a cursor at all their elements, and the offsets into those."""
+        (starts, is_there), places, offsets = self._skip(), [], [0]
+        for place, end in zip((starts + _ARRAY_HEADER).tolist(), self.places.tolist(), strict=True):
             while place < end:
                 places.append(place)
-                place += _SIZE.size + max(_SIZE.unpack_from(content, place)[0], 0)
+                place += _SIZE.size + max(_SIZE.unpack_from(self.block, place)[0], 0)
             offsets.append(len(places))
-        return Values.at(self.content, np.array(places, np.intp)), np.array(offsets, np.int32)
+        return Cursor(self.block, np.array(places, np.int64)), np.array(offsets, np.int32), is_there
 
+    def _skip(self) -> tuple[Array, Array]:
+        sizes, starts = self._read(np.dtype(">i4")).astype(np.int64), self.places + _SIZE.size
+        self.places = starts + np.maximum(sizes, 0)
+        return starts, sizes != _NULL
 
-def columns_from(content: Array, places: Array) -> Iterator[Values]:
-    """The values at these places, then those that follow them, for as long as the caller asks."""
-    while True:
-        yield (values := Values.at(content, places))
-        places = values.ends
-
-
-def _gather(content: Array, places: Array, form: str) -> Array:
-    wanted = np.dtype(form)
-    at_every_byte = np.ndarray(len(content) - wanted.itemsize + 1, wanted, content, strides=(1,))
-    found: Array = at_every_byte[places].astype(wanted.newbyteorder("="), copy=False)
-    return found
+    def _read(self, form: np.dtype[np.generic]) -> Array:
+        at_every_byte = np.ndarray(len(self.block) - form.itemsize + 1, f"V{form.itemsize}", self.block, strides=(1,))
+        found: Array = at_every_byte[self.places].view(form)
+        return found

@@ -16,7 +16,7 @@ from etl_feed.engine.model.columns import Column, Target
 from etl_feed.engine.model.manifest import Holds
 
 _GROUP_BYTES = 8 << 20  # in memory: about 50,000 rows of a dozen columns
-_DICTIONARY_BYTES = 1 << 16  # past this, a column has too many different values to gain by one
+_DICTIONARY_BYTES = 1 << 14  # past this, a column has too many different values to gain by one
 # In the footer, for each column of each row group, beside its name.
 _FOOTER_BYTES = 300
 
@@ -135,6 +135,7 @@ class _Files:
             sink,
             self._schema,
             compression="snappy",
+            data_page_version="1.0",  # which every reader knows
             write_statistics=short,
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
         )

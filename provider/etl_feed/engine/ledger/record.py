@@ -18,7 +18,7 @@ BEFORE_ALL = -(1 << 31)  # a sequence
 REWIND_REACH = "1 year"  # for so long, a rewind can repeat a delete
 
 # Chunks travel in COPY's binary format, since hex would double them.
-_ONE_VALUE = slice(6, -12)  # of a block: after the row's number of values and the value's size, and before the index
+_ONE_VALUE = slice(6, -24)  # of a block: after the row's number of values and the value's size, and before the index
 _LARGEST_SMALL_CHUNK = 20_000  # bytes
 
 

@@ -47,15 +47,3 @@ def between(content: Any, starts: Array, stops: Array) -> Texts:
 
 def joined(values: Texts) -> bytes:
     return unpack(values)[0].tobytes()
-
-
-def indexed(values: Texts) -> bytes:
-    """Their bytes, the offsets into those, and their number."""
-    content, offsets = unpack(values)
-    return b"".join([content.data, offsets.data, np.int32(len(values)).tobytes()])
-
-
-def from_indexed(block: bytes) -> Texts:
-    [count] = np.frombuffer(block, np.int32, 1, len(block) - 4).tolist()
-    size = len(block) - 4 * (count + 2)
-    return texts(memoryview(block)[:size], np.frombuffer(block, np.int32, count + 1, size).copy())  # to align them

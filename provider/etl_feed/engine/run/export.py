@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+
 from etl_feed.engine.database import Database
 from etl_feed.engine.ledger import bases, record, rejects
 from etl_feed.engine.ledger.shapes import shapes
@@ -63,6 +65,7 @@ def export(work: Work) -> Export:
         _quote_notices(work, source)
         _store_journal(work, recorded)
     work.folders.remove_work_folder()
+    pa.default_memory_pool().release_unused()  # the upload's buffers would come on top of what Arrow keeps
     return Export(
         file=file,
         zipped=feed.zip or survey.file_format.has_members,

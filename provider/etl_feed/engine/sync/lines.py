@@ -1,16 +1,15 @@
 """Taking COPY's output apart. Each line starts with a few cells for us, and goes on with the row for the receiver."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from etl_feed.engine.formats.binary import columns_from
+from etl_feed.engine.formats.binary import Cursor, offsets_in
 from etl_feed.engine.formats.row_ends import row_ends
-from etl_feed.engine.model.texts import Array, Texts, between, from_indexed, texts, unpack
+from etl_feed.engine.model.texts import Array, Texts, between, texts
 
 _NUMBER_OF_VALUES = 2  # the bytes with which a binary row starts
 
@@ -31,25 +30,17 @@ def split_lines(block: bytes, cells: int, *, is_csv: bool = False, has_row: bool
     return [*found, between(block, starts, ends)] if has_row else found
 
 
-def split_binary(block: bytes, cells: int) -> Sequence[Texts]:
-    """The leading cells, and then the rest of each row."""
-    content, offsets = unpack(from_indexed(block))
-    starts, found = offsets[:-1].astype(np.intp) + _NUMBER_OF_VALUES, []
-    for values in islice(columns_from(content, starts), cells):
-        found.append(values.texts())
-        starts = values.ends
-    return [*found, between(content, starts, offsets[1:])]
+def split_binary(block: bytes, forms: Sequence[str | None]) -> Sequence[Texts | Array]:
+    """The leading cells, each a number of that form or else text, and then the rest of each row."""
+    offsets = offsets_in(block)
+    cursor = Cursor(block, offsets[:-1] + _NUMBER_OF_VALUES)
+    cells = [cursor.fixed(form)[0].astype(np.int64) if form else cursor.texts()[0] for form in forms]
+    return [*cells, between(block, cursor.places, offsets[1:])]
 
 
 def numbers(cells: Texts) -> Array:
     found: Array = pc.cast(cells, pa.int64()).to_numpy()
     return found
-
-
-def binary_numbers(cells: Texts) -> Array:
-    """Unsigned, as transaction ids are."""
-    content, offsets = unpack(cells)
-    return np.frombuffer(content, f">u{offsets[1]}").astype(np.int64)
 
 
 def digests(rows: Texts) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats.base import BlockSink
+from etl_feed.engine.formats.binary import with_index
 from etl_feed.engine.model.sqltext import BINARY_COPY, all_of
-from etl_feed.engine.model.texts import Array, Texts, indexed, joined, texts_of
+from etl_feed.engine.model.texts import Array, Texts, joined, texts_of
 from etl_feed.engine.source import keys, pieces
 from etl_feed.engine.source.pieces import Piece
 from etl_feed.engine.source.plan import TablePlan
@@ -90,13 +91,13 @@ class TableReader:
 
     def read_deleted_keys(self, gone: Collection[bytes], sink: BlockSink) -> None:
         def take(block: bytes) -> None:
-            sink(self.as_block(*lines.split_binary(block, 0)) if self._is_binary else block)
+            sink(self.as_block(*lines.split_binary(block, [])) if self._is_binary else block)
 
         self.source.copy_out(self.statements.deleted_keys(gone), take)
 
     def as_block(self, rows: Texts) -> bytes:
         """As the format's writer takes them."""
-        return indexed(rows) if self._is_binary else joined(rows)
+        return with_index(rows) if self._is_binary else joined(rows)
 
     @property
     def _is_binary(self) -> bool:
@@ -125,20 +126,13 @@ class TableReader:
             self.progress(len(seen), expected)
 
     def parse(self, statement: Statement, block: bytes, fields: Fields) -> tuple[Frame, Texts | None]:
-        if statement.is_binary:
-            parts, numbers = lines.split_binary(block, len(statement.cells)), lines.binary_numbers
-        else:
-            parts = lines.split_lines(block, len(statement.cells), is_csv=statement.is_csv, has_row=statement.has_row)
-            numbers = lines.numbers
-        cells, rows = dict(zip(statement.cells, parts, strict=False)), parts[-1] if statement.has_row else None
+        cells, rows = statement.split(block)
         columns: dict[str, object] = {"due": True}
-        columns |= {name: numbers(cells[name]) for name in cells.keys() & set(fields.names or ())}
+        columns |= {name: cells[name] for name in cells.keys() & set(fields.names or ())}
         if "xmin" in cells:
-            columns["stamp"] = self._stamps(
-                numbers(cells["xmin"]), numbers(cells["member"]) if "member" in cells else None
-            )
+            columns["stamp"] = self._stamps(cells["xmin"], cells.get("member"))
         if "place" in cells:
-            columns["stamp"] = numbers(cells["place"]).view(np.uint64)
+            columns["stamp"] = cells["place"].view(np.uint64)
         if self.plan.target.key and (content := cells.get("content", rows)) is not None:
             columns["digest"] = lines.digests(content) ^ self._salt
         if rows is not None and statement.is_csv and len(self.plan.values) == 1 and b"\\.\n" in block:

@@ -7,13 +7,17 @@ from functools import cached_property, lru_cache
 from etl_feed.engine.formats.base import Check, Format
 from etl_feed.engine.model.columns import INTEGER_KINDS, Column, Kind
 from etl_feed.engine.model.sqltext import BINARY_COPY, any_of
+from etl_feed.engine.model.texts import Array, Texts
 from etl_feed.engine.source import keys
 from etl_feed.engine.source.encodings import KINDS_WITH_TEXT, has_no_utf8
 from etl_feed.engine.source.plan import TablePlan
+from etl_feed.engine.sync import lines
 
 _MOST_DIGITS = 1000  # that a numeric can be declared with
 # A rewrite makes a new file, in which another row of the same transaction may get the same ctid.
 PLACE = "hashtextextended(concat_ws(' ', tableoid, pg_relation_filenode(tableoid), ctid, xmin), 0)"
+_TEXT_CELLS = ("key", "content")
+_BINARY_FORMS = {**dict.fromkeys(_TEXT_CELLS), "place": ">i8"}  # the others are flags and ids, of four bytes
 _COLUMNS_REMEMBERED = 8192  # the tenants of a feed all ask the same
 
 
@@ -24,6 +28,16 @@ class Statement:
     has_row: bool = False
     is_csv: bool = False
     is_binary: bool = False
+
+    def split(self, block: bytes) -> tuple[dict[str, Texts | Array], Texts | None]:
+        """Its cells by name, as text or as numbers, and its rows."""
+        if self.is_binary:
+            *cells, rows = lines.split_binary(block, [_BINARY_FORMS.get(name, ">u4") for name in self.cells])
+            return dict(zip(self.cells, cells, strict=True)), rows
+        parts = lines.split_lines(block, len(self.cells), is_csv=self.is_csv, has_row=self.has_row)
+        named = zip(self.cells, parts, strict=False)
+        found = {name: cell if name in _TEXT_CELLS else lines.numbers(cell) for name, cell in named}
+        return found, parts[-1] if self.has_row else None
 
 
 @dataclass(frozen=True)
