@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # A file's tests stay on one worker, so that they can share an Airflow.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
-# Between them, these use the catalog queries, settings, locks and migrations that could differ between releases.
+# Between them, these use the catalog queries, settings, locks, wire formats and migrations that could differ between releases.
 ON_EACH_RELEASE := tests/engine/ledger tests/engine/run/test_claim.py tests/upgrade/test_migrations.py \
+	tests/engine/formats/test_binary_rows.py \
 	$(addprefix tests/engine/servers/test_,rights.py timeouts.py withheld_functions.py) \
 	$(addprefix tests/engine/sync/test_,changes.py partial_references.py)
 

@@ -66,6 +66,8 @@ class S3Store(_Store):
     def service(self) -> str:
         with self._loading():
             endpoint = urlsplit(self._aws.conn_config.get_service_endpoint_url("s3") or "")
+            if endpoint.geturl() and not (endpoint.scheme in ("http", "https") and endpoint.hostname):
+                raise self.fields.unusable("its `endpoint_url` must start with https:// or http://")
             host = (endpoint.hostname or "").rstrip(".")
             port = endpoint.port or (80 if endpoint.scheme == "http" else 443)
         return "AWS" if not host or host.endswith((".amazonaws.com", ".api.aws")) else f"{host}:{port}"

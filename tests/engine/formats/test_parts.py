@@ -1,6 +1,7 @@
 """`max_file_size`, for every receiver."""
 
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -41,6 +42,9 @@ def test_a_script_loads_from_all_its_parts_in_order_and_from_nothing_less(tenant
         with pytest.raises(LoadError):
             load_joined(tenant, broken)
         assert tenant.held("t") == [("0", "first")]
+    with suppress(LoadError):  # a client that reaches the end without a COMMIT rolls back, and need not say so
+        load_joined(tenant, parts[:-1])
+    assert tenant.held("t") == [("0", "first")]
     load_joined(tenant, parts)
     assert tenant.assert_equal("t") == 700
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -63,6 +64,16 @@ def test_the_default_limit_stops_the_run_with_table_key_and_column(rig, source_i
     rig.settings = {name: value for name, value in (rig.settings | output).items() if value}
     message = rig.fail().message
     assert all(part in message for part in ("expense", "(id)=(c)", "note", "UTF-8")), message
+
+
+@pytest.mark.parametrize(("encoding", "stray"), [("SQL_ASCII", b"Caf\xe9"), ("WIN1252", b"a\x81")])
+def test_text_that_is_read_in_binary_is_converted_and_checked_too(rig, source_in, encoding, stray):
+    source_in(encoding).execute(f"INSERT INTO expense VALUES ('c', {raw(stray)})")
+    rig.settings.pop("db_type")
+    rig.configure(format="parquet", max_rejects=1)
+    assert moved(rig) == (2, 0)
+    [row] = pq.read_table(rig.delivered()[0], filters=[("größe", "=", 1)]).to_pylist()
+    assert list(row.values()) == ["ä", "Café", ["ü"], '"ö"', 1]
 
 
 def test_a_row_without_a_key_is_a_reject_too(rig, source_in):

@@ -43,6 +43,7 @@ def indexed_blocks(sink: Sink) -> Iterator[object]:
     with closing(_gather(sink)) as gatherer:  # resuming a generator is quicker than calling a function
         next(gatherer)
         yield SimpleNamespace(write=gatherer.send)
+        next(gatherer, None)  # fails if it still waits for a row, and so holds some back
 
 
 def _gather(sink: Sink) -> Generator[None, bytes, None]:

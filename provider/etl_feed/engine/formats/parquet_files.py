@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
 from io import BytesIO
 
 import pyarrow as pa
@@ -37,7 +36,7 @@ class ParquetWriter(DataWriter):
         schema = pa.schema((column.name, arrow_type(self._format.receiver_type(column))) for column in columns)
         with closing(_Files(self.output, schema, target.name, holds)) as files:
             with ThreadPoolExecutor(1, thread_name_prefix="etl-feed-parquet") as worker:
-                groups = _Groups(schema, partial(worker.submit, files.write))
+                groups = _Groups(schema, lambda rows: worker.submit(files.write, rows))
                 yield groups.add
                 groups.finish()
             files.finish()

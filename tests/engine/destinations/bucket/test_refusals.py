@@ -70,6 +70,7 @@ def test_a_store_that_is_down_is_worth_a_retry(rig, inbox, monkeypatch):
         ({"extra": "{broken"}, "cannot be used"),
         ({"conn_type": "generic", "login": None, "password": None}, "must be of type aws"),
         ({"host": "127.0.0.1", "extra": {}}, "use the `endpoint_url` extra"),
+        ({"extra": {"endpoint_url": "127.0.0.1:9"}}, "must start with https://"),
         (None, "no connection 'store'"),
     ],
 )
