@@ -111,6 +111,17 @@ def test_a_copied_feed_that_kept_the_folder_is_refused_and_the_first_goes_on(rig
     assert rig.run() == {"person": 0}
 
 
+def test_of_two_feeds_whose_first_runs_overlap_only_one_reaches_the_folder(rig, interrupt):
+    outcomes = []
+    first = rig.pipeline()
+    rig.configure(name="copy", tenants=[{**rig.acme, "value": 2}])
+    second = rig.pipeline()
+    interrupt("_create", ".part", lambda: outcomes.append(second.run()))
+    assert first.run().ok
+    assert "tenant acme of the feed expenses" in outcomes[0].message
+    assert b"stranger" not in bytes_in(rig.inbox)
+
+
 def test_two_feeds_may_serve_one_customer_in_one_folder(rig):
     rig.source.execute("CREATE TABLE badge AS SELECT 'a' AS id, 'acme' AS slug")
     rig.run()

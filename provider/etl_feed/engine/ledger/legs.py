@@ -6,6 +6,16 @@ from dataclasses import dataclass
 from etl_feed.engine.database import Database
 from etl_feed.engine.model.contents import Contents
 
+# An export stores its contents before it checks the place and sends. So of two that overlap, one sees the other.
+_PLACES_IN_USE = """
+    SELECT feed, tenant, places, contents_id FROM etl_feed.stream s JOIN (
+        (SELECT DISTINCT ON (stream_id) stream_id, places, contents_id FROM etl_feed.leg ORDER BY stream_id, id DESC)
+        UNION ALL
+        SELECT r.stream_id, ARRAY(SELECT jsonb_array_elements_text(nullif(contents -> 'made_for', 'null'))), c.id
+        FROM etl_feed.run r JOIN etl_feed.contents c ON c.id = contents_id WHERE holds_claim
+    ) sent ON s.id = stream_id
+"""
+
 
 @dataclass(frozen=True)
 class Leg:
@@ -48,23 +58,16 @@ def has_other_feeds(ledger: Database, feed: str) -> bool:
 
 
 def places_of_other_feeds(ledger: Database, feed: str) -> list[str]:
-    rows = ledger.rows(
-        """SELECT DISTINCT unnest(places) FROM etl_feed.leg JOIN etl_feed.stream s ON s.id = leg.stream_id
-           WHERE feed <> %s""",
-        [feed],
-    )
+    rows = ledger.rows(f"SELECT DISTINCT unnest(places) FROM ({_PLACES_IN_USE}) used WHERE feed <> %s", [feed])
     return [place for (place,) in rows]
 
 
-def last_sent_to(ledger: Database, place: str) -> list[tuple[str, str, Contents]]:
-    """The feed, tenant and contents of each stream whose last file went there."""
+def sending_to(ledger: Database, place: str) -> list[tuple[str, str, Contents]]:
+    """The feed, tenant and contents of each stream whose last file went there, or whose next is being made for it."""
     rows = ledger.rows(
-        """SELECT feed, tenant, contents
-           FROM etl_feed.leg JOIN etl_feed.stream s ON s.id = leg.stream_id
-           JOIN etl_feed.contents c ON c.id = contents_id
-           WHERE %s = ANY(places)
-           AND NOT EXISTS (SELECT FROM etl_feed.leg later WHERE later.stream_id = leg.stream_id AND later.id > leg.id)
-           ORDER BY feed, tenant""",
+        f"""SELECT DISTINCT feed, tenant, contents
+            FROM ({_PLACES_IN_USE}) used JOIN etl_feed.contents c ON c.id = contents_id
+            WHERE %s = ANY(places) ORDER BY feed, tenant""",
         [place],
     )
     return [(feed, tenant, Contents.model_validate(contents)) for feed, tenant, contents in rows]

@@ -62,7 +62,7 @@ def mix_ups(access: Access, ledger: Database) -> Iterator[PermanentError]:
 
 
 def _strangers_from_other_feeds(access: Access, ledger: Database) -> list[str]:
-    """Other feeds are known only by what they delivered. So the latecomer is refused, and the first goes on."""
+    """Other feeds are known only by what they send. So the latecomer is refused, and the first goes on."""
     feed = access.feed
     if feed.local_only or feed.shared_destination or not legs.has_other_feeds(ledger, feed.feed):
         return []
@@ -77,7 +77,7 @@ def _strangers_from_other_feeds(access: Access, ledger: Database) -> list[str]:
     strangers = []
     taken = legs.places_of_other_feeds(ledger, feed.feed) if places else []
     for place in sorted(other for other in taken if any(overlap(own, other) for own in places)):
-        found = legs.last_sent_to(ledger, place)
+        found = legs.sending_to(ledger, place)
         # One customer may have several values. Whether ours may share a place is decided within each feed.
         friends = {feed.value} | {
             theirs.value for name, tenant, theirs in found if name == feed.feed and tenant != feed.tenant
