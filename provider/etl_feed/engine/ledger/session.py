@@ -63,8 +63,11 @@ class Session:
             session.ledger.close()
 
     def refresh(self) -> None:
+        self._go_on_as(get_run(self.ledger, self.run.id))
+
+    def _go_on_as(self, run: Run) -> None:
         self._needs_claim |= self.run.holds_claim
-        self.run = get_run(self.ledger, self.run.id)
+        self.run = run
 
     def close_run(self, *, ok: bool, message: str) -> None:
         with self.ledger.transaction():
@@ -78,8 +81,7 @@ class Session:
         with self.ledger.transaction():
             yield self.ledger
             run = self._check_claim()  # last, so that a long transaction does not keep the heartbeat from the row
-        self._needs_claim |= self.run.holds_claim
-        self.run = run
+        self._go_on_as(run)
 
     def _check_claim(self) -> Run:
         run = lock_run(self.ledger, self.run.id)

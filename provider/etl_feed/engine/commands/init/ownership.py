@@ -116,11 +116,10 @@ class Ownership:
             for edge in self._edges
             if edge.parent is scope.owner.child and (user := self.scopes.get(edge.child.oid)) and edge != user.owner
         ]
-        needed = "\nOR ".join(self._among(edge.parent_columns, edge.child, edge.columns) for edge in ways)
-        if not 0 < len(needed) <= _LONGEST_WHERE:
+        needed, users = self._pointed_to(ways)
+        if not needed:
             return scope
         lacks_owner = " OR ".join(f"{self._name(name)} IS NULL" for name in scope.owner.columns)
-        users = ", ".join(dict.fromkeys(edge.child.name for edge in ways))
         return replace(
             scope,
             where=f"{scope.where}\nOR ({lacks_owner}) AND ({needed})",
@@ -136,11 +135,14 @@ class Ownership:
         ways = [edge for edge in self._edges if edge.parent is relation]
         for edge in ways:
             self._adopt_parent(edge.child)
-        ways = [edge for edge in ways if edge.child.oid in self.scopes]
-        where = "\nOR ".join(self._among(edge.parent_columns, edge.child, edge.columns) for edge in ways)
-        if 0 < len(where) <= _LONGEST_WHERE:
-            users = ", ".join(dict.fromkeys(edge.child.name for edge in ways))
+        where, users = self._pointed_to([edge for edge in ways if edge.child.oid in self.scopes])
+        if where:
             self.scopes[relation.oid] = Scope(where, f"Only the rows that the tenant needs for {users}.", True)
+
+    def _pointed_to(self, ways: Sequence[Edge]) -> tuple[str, str]:
+        """The test for the rows that these keys lead to, or none if it is too long; and the keys' tables."""
+        where = "\nOR ".join(self._among(edge.parent_columns, edge.child, edge.columns) for edge in ways)
+        return where if len(where) <= _LONGEST_WHERE else "", ", ".join(dict.fromkeys(edge.child.name for edge in ways))
 
     def _among(self, columns: Sequence[str], other: Relation, other_columns: Sequence[str]) -> str:
         # Qualified, since a column that the other table loses would silently be taken from the outer one.
