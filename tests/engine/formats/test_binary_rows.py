@@ -86,12 +86,15 @@ def test_a_value_declared_as_another_type_keeps_its_meaning(tenant):
     assert found == [expected, rows[1][1:]]
 
 
-def test_a_widened_number_sends_no_row_again(tenant):
+def test_a_widened_column_sends_no_row_again(tenant):
     tenant.rig.configure(on_schema_change="add")
-    tenant.create("t", "id int PRIMARY KEY, n smallint, d numeric(4,2), l int[]", [(1, 1, 1, "{1}"), (2, 2, 2, "{}")])
+    tenant.create("t", "id int PRIMARY KEY, n smallint, d numeric(4,2), l varchar(2)[]", [(1, 1, 1, '{"a "}')])
     tenant.sync()
-    tenant.source.execute("ALTER TABLE t ALTER id TYPE bigint, ALTER n TYPE int, ALTER d TYPE numeric(30,2)")
+    tenant.source.execute(
+        "ALTER TABLE t ALTER id TYPE bigint, ALTER n TYPE int, ALTER d TYPE numeric(30,2), ALTER l TYPE text[]"
+    )
     assert tenant.rig.run() == {"t": 0}
+    assert tenant.assert_equal("t") == 1
 
 
 def test_partitions_and_tables_without_a_key_send_only_what_is_new(tenant):

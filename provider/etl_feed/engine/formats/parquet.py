@@ -8,7 +8,7 @@ from etl_feed.engine.model.sqltext import BINARY_COPY
 
 # The type in which a value is read, where that is not the receiver's. A row keeps its digest when a number is widened.
 _READ_AS = {
-    **dict.fromkeys(["smallint", "int", "integer"], "bigint"),
+    **{name: f"{name}::bigint" for name in ("smallint", "int", "integer")},
     **dict.fromkeys(["decimal", "numeric", "json"], "text"),
     "double": "double precision",
     "blob": "bytea",
@@ -28,8 +28,8 @@ class Parquet(DataFormat):
             elements = array_of(value, self.select(element_of(column), ELEMENT))
             return f"CASE WHEN {value} IS NOT NULL THEN {elements} END"
         selected, name = super().select(column, value), self.receiver_type(column).partition("(")[0]
-        if column.kind is Kind.TEXT:  # a cast would drop the blanks of a char(n)
-            return selected
+        if column.kind is Kind.TEXT:  # one type for all, since an array names it; `text` would drop a char(n)'s blanks
+            return f"({selected})::bpchar"
         if name == "text":  # as Postgres prints it, which a cast does not always give
             return f"CASE WHEN {selected} IS NOT NULL THEN concat({selected}) END"
         if (column.kind, name) == (Kind.REAL, "double"):  # 0.1 stays 0.1, as in the other formats

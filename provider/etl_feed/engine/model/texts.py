@@ -41,7 +41,7 @@ def between(content: Any, starts: Array, stops: Array) -> Texts:
     bounds = np.empty(2 * len(starts) + 1, np.int32)
     bounds[0:-1:2], bounds[1::2], bounds[-1] = starts, stops, len(content)
     pieces = texts(content, bounds)
-    # A huge row comes alone, and is not copied.
+    # A lone piece, which may be huge, is not copied.
     return pick(pieces, np.arange(0, len(pieces), 2)) if len(starts) > 1 else pieces[: len(starts)]
 
 
