@@ -39,7 +39,11 @@ def once_for_all_tables(texts: Iterable[str], feed: TenantFeed) -> list[str]:
             alike[pattern][1].append(table)
         else:
             alike[pattern] = (text, [])
-    return [f"{text} {likewise(others)}" if others else text for text, others in alike.values()]
+    return [f"{_as_sentence(text)} {likewise(others)}" if others else text for text, others in alike.values()]
+
+
+def _as_sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
 
 
 def likewise(names: Sequence[str]) -> str:

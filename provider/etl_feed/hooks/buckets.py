@@ -47,7 +47,7 @@ class _Store:
         except ImportError as error:
             raise PermanentError(
                 f"This bucket needs {error.name}, which is not installed here. On every worker, run "
-                f"`pip install 'airflow-provider-etl-feed[{self.extra}]'`.",
+                f"`pip install 'airflow-provider-etl-feed[{self.extra}]'`, or the same with your checkout's path.",
                 code="missing_extra",
             ) from None
         except EtlFeedError:

@@ -7,7 +7,7 @@ import pytest
 
 from etl_feed.engine.model.sqltext import identifier
 from tests.receivers.base import LoadError
-from tests.receivers.fixtures import all_but
+from tests.receivers.fixtures import DATA_FORMATS, all_but, every_format, only
 from tests.receivers.values import LOOK_ALIKES
 
 
@@ -161,6 +161,25 @@ def test_foreign_keys_hold_also_within_a_table(tenant, required):
     """)
     tenant.receiver.load(tenant.sync())
     assert [tenant.assert_equal(table) for table in ("person", "team")] == [3, 1]
+
+
+@every_format
+def test_a_key_whose_trailing_blanks_do_not_count_is_one_row(tenant):
+    tenant.create("tag", "name bpchar PRIMARY KEY, n int", [("a  ", 1), ("b", 2), ("c ", 3)], deletes="mirror")
+    tenant.sync()
+    tenant.source.execute("DELETE FROM tag WHERE n = 1; UPDATE tag SET name = 'b ', n = 4 WHERE n = 2")
+    tenant.sync()
+    assert tenant.assert_equal("tag") == 2
+
+
+@only("postgres", "sqlite", *DATA_FORMATS)
+def test_arrays_of_domains_arrive_as_keys_and_as_arrays_of_arrays(tenant):
+    tenant.source.execute("CREATE DOMAIN number AS int; CREATE DOMAIN numbers AS int[]")
+    tenant.create("t", "id number[] PRIMARY KEY, lists numbers[]", [("{1}", '{"{1,2}"}'), ("{2}", None)])
+    tenant.sync()
+    tenant.source.execute("UPDATE t SET lists = '{\"{3}\",NULL}' WHERE lists IS NULL")
+    tenant.sync()
+    assert tenant.assert_equal("t") == 2
 
 
 def test_added_and_widened_columns(tenant):

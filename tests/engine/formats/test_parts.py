@@ -91,6 +91,21 @@ def test_each_part_of_a_data_file_opens_by_itself_also_when_encrypted(tenant, ke
         assert tenant.assert_equal("empty") == 0
 
 
+@pytest.mark.parametrize("columns", [20, 100])
+@only("parquet")
+def test_parts_of_a_table_with_many_columns_are_not_mostly_empty(tenant, columns):
+    tenant.rig.configure(max_file_size=2 * CAP)
+    tenant.create("t", "id int PRIMARY KEY" + "".join(f", c{n} int" for n in range(columns)))
+    values = "".join(f", id * {n + 7} % 1000" for n in range(columns))
+    tenant.source.execute(f"INSERT INTO t SELECT id{values} FROM generate_series(1, 3000) id")
+    tenant.sync()
+    sizes = [file["size"] for file in tenant.rig.manifests()[0]["files"]]
+    assert max(sizes) <= 2 * CAP
+    assert min(sizes[:-1]) > CAP
+    assert len(sizes) <= columns * 3000 * 8 / CAP
+    assert tenant.assert_equal("t") == 3000
+
+
 @only("postgres", "sqlite", "csv", *DATA_FORMATS)
 def test_a_row_that_fits_no_part_stops_the_run_and_leaves_nothing(tenant):
     rig = tenant.rig

@@ -91,9 +91,9 @@ def test_widens(name, old_type, now, expected):
         (column("text", declared_type="nvarchar(5000)"), "the largest is nvarchar(4000)"),
         (column("text", declared_type="nvarchar(0)"), "the length must be at least 1"),
         (column("numeric", declared_type="decimal(2,5)"), "at least the scale"),
-        (column("text", declared_type="int"), "int cannot hold a text; declare one such as nvarchar(max)"),
-        (column("double precision", declared_type="real"), "real cannot hold a double precision"),
-        (column("timestamp", declared_type="date"), "date cannot hold a timestamp"),
+        (column("text", declared_type="int"), "int cannot hold the source's text; declare one such as nvarchar(max)"),
+        (column("double precision", declared_type="real"), "real cannot hold the source's double precision"),
+        (column("timestamp", declared_type="date"), "date cannot hold the source's timestamp"),
         (key("text", "v", declared_type="nvarchar(max)"), "cannot be part of a key; declare one such as nvarchar(255)"),
     ],
 )

@@ -14,7 +14,7 @@ from etl_feed.engine.run.guards import Withheld, why_kept_back
 from etl_feed.engine.run.reach import reach_of
 from etl_feed.engine.run.work import Work
 
-_MOST_NAMED = 10
+_MOST_NOTES, _MOST_NAMED = 10, 3
 
 
 def resend(work: Work, first: int) -> str:
@@ -35,7 +35,7 @@ def resend(work: Work, first: int) -> str:
     lost = {*range(first, latest + 1)} - {delivery.sequence for delivery in known}
     lost |= {delivery.sequence for delivery in wanted if not is_whole(delivery.file)}
     if lost or not wanted:
-        others = f", like {len(lost) - 1} earlier file(s)" if len(lost) > 1 else ""
+        others = f", and so are those of {len(lost) - 1} earlier sequence(s)" if len(lost) > 1 else ""
         raise PermanentError(
             f"Nothing was sent: the file of sequence {max(lost, default=first)} is pruned, changed or not on "
             f"this host{others}. Rewind the tenant to the beginning (`rewind --all`). "
@@ -57,7 +57,7 @@ def resend(work: Work, first: int) -> str:
         note_resend(ledger, session.run.id, [delivery.sequence for delivery in wanted])
     noted_before = len(work.notes)
     settle(work)
-    notes = work.notes[noted_before:][:_MOST_NAMED]  # a login that may not look learns only now what is still there
+    notes = work.notes[noted_before:][:_MOST_NOTES]  # a login that may not look learns only now what is still there
     span = f"sequence {wanted[0].sequence}{f' to {wanted[-1].sequence}' if len(wanted) > 1 else ''}"
     files = sum(len(delivery.files) for delivery in wanted)
     went, on_server = files - min(map(len, still_there)), max(still_there, key=len)

@@ -110,7 +110,7 @@ class Feed(Settings):
         problems = list(conflicts(settings, self.name, tenant))
         dialect_overridden = _dialect(settings) != _dialect(usual)
         if dialect_overridden and (settings.job or settings.format != "sql"):
-            why = "has no effect, since this tenant gets no built-in SQL script; leave it out with `tenants`"
+            why = "has no effect, since this tenant gets no built-in SQL script; leave the tenant out of this run"
             problems += [Problem((name,), why) for name in _DIALECT if name in changes]
         if problems:
             raise InvalidSettings(describe(problems, f"This run of {self.name} for {tenant}"), problems)

@@ -282,6 +282,8 @@ class Text(ColumnType):
 
 def one_spelling(column: Column, value: str) -> str:
     """For keys that are compared as text: 1.5 and 1.50 are one key, and a numeric with no scale may hold either."""
+    if (column.is_key or column.is_joined) and column.pg_type == "bpchar":
+        return f"({value})::text"  # with no length, it keeps trailing blanks that do not count
     if column.is_key and column.kind in (Kind.REAL, Kind.DOUBLE):
         return f"({value} + '0')"  # -0 becomes 0
     varies = column.is_key and column.kind is Kind.DECIMAL and column.precision is None

@@ -16,8 +16,8 @@ from etl_feed.engine.model.manifest import Holds
 
 _GROUP_BYTES = 8 << 20  # in memory: about 50,000 rows of a dozen columns
 _DICTIONARY_BYTES = 1 << 14  # past this, a column has too many different values to gain by one
-# In the footer, for each column of each row group, beside its name.
-_FOOTER_BYTES = 300
+# In the footer, for each column of each row group, beside its name; and of those, for its places in the file.
+_FOOTER_BYTES, _OFFSET_BYTES = 300, 30
 
 
 class ParquetWriter(DataWriter):
@@ -113,9 +113,12 @@ class _Files:
 
     def _has_room(self, rows: pa.Table) -> bool:
         """Only near a file's end must the rows be encoded to tell."""
-        at_most = 4 * rows.nbytes + self._footer_of_group
         has_room = self._output.has_room
-        return has_room(self._footer() + at_most) or has_room(self._footer() + self._size_alone(rows))
+        if has_room(self._footer() + 4 * rows.nbytes + self._footer_of_group):
+            return True
+        # Alone, they come with their own footer, whose offsets are shorter than further on in a file.
+        longer_offsets = _OFFSET_BYTES * len(self._schema) if self._groups else 0
+        return has_room(self._groups * self._footer_of_group + longer_offsets + self._size_alone(rows))
 
     def _footer(self) -> int:
         """The most that it takes, with one more row group."""

@@ -52,7 +52,7 @@ class TypedFormat(Format):
             raise PermanentError(f"column {column.name!r}: {self.name} has no type {name!r}; {error}") from None
         if not found.suits(column):
             raise PermanentError(
-                f"column {column.name!r}: the {self.name} type {name} cannot hold a {column.pg_type}; "
+                f"column {column.name!r}: the {self.name} type {name} cannot hold the source's {column.pg_type}; "
                 f"declare one such as {self.default_type(column)} in target_types, or convert it with expressions"
             )
         if column.is_key and not found.can_be_key:

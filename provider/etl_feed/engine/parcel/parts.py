@@ -65,8 +65,8 @@ class Parts:
         if self.part_size and last.file.size > self.part_size:
             raise PermanentError(
                 f"{last.name} would have up to {last.file.size + self._added_later:,} bytes, and max_file_size is "
-                f"{self._folders.feed.max_file_size:,}. A row, or the start of a script, cannot be cut. "
-                "Raise max_file_size, or leave out the column with the long values.",
+                f"{self._folders.feed.max_file_size:,}. A row, or a file's description of its columns, cannot be cut. "
+                "Raise max_file_size, or leave out some columns, those with long values first.",
                 code="part_too_large",
             )
 

@@ -27,19 +27,20 @@ _KINDS = {
     "jsonb": Kind.JSON,
 }
 
-# Follows domains to their base and arrays to their element.
+# Follows domains to their base and arrays to their element. Arrays in an array, by way of a domain, are not portable.
 RESOLVE = r"""
-    WITH RECURSIVE chain (position, oid, typmod, is_array, depth) AS (
-        SELECT position, oid, typmod, false, 0
+    WITH RECURSIVE chain (position, oid, typmod, arrays, of_domain, depth) AS (
+        SELECT position, oid, typmod, 0, false, 0
         FROM unnest({oids}, {typmods}) WITH ORDINALITY AS given (oid, typmod, position)
         UNION ALL
         SELECT position, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
-               CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd', depth + 1
+               CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END,
+               arrays + (typtype <> 'd')::integer, of_domain OR arrays > 0, depth + 1
         FROM chain JOIN pg_type USING (oid)
         WHERE typtype = 'd' OR typinput = 'array_in'::regproc
     )
-    SELECT DISTINCT ON (position) typname, format_type(oid, typmod), typmod, is_array,
-           typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
+    SELECT DISTINCT ON (position) typname, format_type(oid, typmod), typmod, arrays > 0, of_domain,
+           arrays < 2 AND typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
                AND typname !~ '^(reg|pg_|name$|char$|aclitem$)',
            (SELECT jsonb_object_agg(e.oid::text, enumlabel) FROM pg_enum e WHERE enumtypid = chain.oid),
            typname !~ '^(reg|money$|aclitem$)' AND (typtype IN ('b', 'e') OR typnamespace = 'pg_catalog'::regnamespace)
@@ -76,7 +77,14 @@ def resolve_types(source: Database, oids: Sequence[int], typmods: Sequence[int])
 
 
 def source_type(
-    name: str, spelled: str, typmod: int, is_array: bool, portable: bool, labels: dict[str, str] | None, stable: bool
+    name: str,
+    spelled: str,
+    typmod: int,
+    is_array: bool,
+    of_domain: bool,
+    portable: bool,
+    labels: dict[str, str] | None,
+    stable: bool,
 ) -> SourceType:
     labels = labels or {}
     needs_cast = not portable or name == "money"  # money prints by the server's locale
@@ -84,7 +92,8 @@ def source_type(
         name = spelled = "numeric" if name == "money" else "text"
         typmod = -1
     if is_array:
-        return SourceType(Kind.ARRAY, f"{spelled}[]", needs_cast, labels, stable)
+        # An array of a domain cannot be compared with one of its base type.
+        return SourceType(Kind.ARRAY, f"{spelled}[]", needs_cast or of_domain, labels, stable)
     kind = _KINDS.get(name, Kind.OTHER)
     size = typmod - TYPMOD_HEADER
     if kind == Kind.TEXT and size > 0:
