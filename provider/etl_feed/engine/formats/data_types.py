@@ -44,10 +44,9 @@ def element_of(column: Column) -> Column:
 
 
 def array_of(array: str, of_element: str) -> str:
-    """An array that has this expression of `ELEMENT` for each, and is empty for NULL."""
-    return (
-        f"ARRAY(SELECT {of_element} FROM unnest({array}) WITH ORDINALITY etl_feed ({ELEMENT}, n) ORDER BY etl_feed.n)"
-    )
+    """An array that has this expression of `ELEMENT` for each."""
+    each = f"SELECT {of_element} FROM unnest({array}) WITH ORDINALITY etl_feed ({ELEMENT}, n) ORDER BY etl_feed.n"
+    return f"CASE WHEN {array} IS NOT NULL THEN ARRAY({each}) END"
 
 
 @dataclass(frozen=True)

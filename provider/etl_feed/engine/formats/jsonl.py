@@ -22,11 +22,10 @@ class JsonLines(DataFormat):
 
     def select(self, column: Column, value: str) -> str:
         if isinstance(self.column_type(column), ListOf):
-            elements = array_of(value, self._scalar(element_of(column), ELEMENT))
-            as_json = f"CASE WHEN {value} IS NOT NULL THEN to_json({elements}) END"
+            selected = array_of(value, self._scalar(element_of(column), ELEMENT))
         else:
-            as_json = f"to_json({self._scalar(column, value)})"
-        return f"coalesce({as_json}, 'null')"
+            selected = self._scalar(column, value)
+        return f"coalesce(to_json({selected}), 'null')"
 
     def _scalar(self, column: Column, value: str) -> str:
         selected, receiver_type = super().select(column, value), self.receiver_type(column)

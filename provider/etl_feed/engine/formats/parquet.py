@@ -25,8 +25,7 @@ class Parquet(DataFormat):
 
     def select(self, column: Column, value: str) -> str:
         if isinstance(self.column_type(column), ListOf):
-            elements = array_of(value, self.select(element_of(column), ELEMENT))
-            return f"CASE WHEN {value} IS NOT NULL THEN {elements} END"
+            return array_of(value, self.select(element_of(column), ELEMENT))
         selected, name = super().select(column, value), self.receiver_type(column).partition("(")[0]
         if column.kind is Kind.TEXT:  # one type for all, since an array names it; `text` would drop a char(n)'s blanks
             return f"({selected})::bpchar"

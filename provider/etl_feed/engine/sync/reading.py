@@ -9,7 +9,7 @@ import numpy as np
 from etl_feed.engine.database import Database
 from etl_feed.engine.formats.base import BlockSink
 from etl_feed.engine.formats.binary import with_index
-from etl_feed.engine.model.sqltext import BINARY_COPY, all_of
+from etl_feed.engine.model.sqltext import all_of
 from etl_feed.engine.model.texts import Array, Texts, joined, texts_of
 from etl_feed.engine.source import keys, pieces
 from etl_feed.engine.source.pieces import Piece
@@ -91,17 +91,13 @@ class TableReader:
 
     def read_deleted_keys(self, gone: Collection[bytes], sink: BlockSink) -> None:
         def take(block: bytes) -> None:
-            sink(self.as_block(*lines.split_binary(block, [])) if self._is_binary else block)
+            sink(self.as_block(*lines.split_binary(block, [])) if self.statements.is_binary else block)
 
         self.source.copy_out(self.statements.deleted_keys(gone), take)
 
     def as_block(self, rows: Texts) -> bytes:
         """As the format's writer takes them."""
-        return with_index(rows) if self._is_binary else joined(rows)
-
-    @property
-    def _is_binary(self) -> bool:
-        return self.statements.file_format.copy_options == BINARY_COPY
+        return with_index(rows) if self.statements.is_binary else joined(rows)
 
     def start(
         self, marks: Mapping[str, str], parts: Iterable[Piece], nulled: Collection[str] = ()

@@ -65,6 +65,10 @@ class Statements:
         return null_keys + unreadable + unfit
 
     @property
+    def is_binary(self) -> bool:
+        return self.file_format.copy_options == BINARY_COPY
+
+    @property
     def is_unfit(self) -> str:
         return any_of(*(check.fails_if for _, check in self.checks))
 
@@ -100,12 +104,12 @@ class Statements:
             cells["content"] = keys.hash_of(values + ["tableoid::regclass"] * bool(plan.heirs))
         if is_csv := options.startswith("FORMAT csv"):
             options += f", FORCE_QUOTE ({', '.join(f'etl_{name}' for name in cells)})"
-        if is_binary := options == BINARY_COPY:
+        if self.is_binary:
             cells["key"] = f"({cells['key']})::text"
         query = plan.query(
             [*(f"{sql} AS etl_{name}" for name, sql in cells.items()), *self.outputs(nulled)], *conditions
         )
-        return Statement(f"COPY ({query}) TO STDOUT WITH ({options})", list(cells), True, is_csv, is_binary)
+        return Statement(f"COPY ({query}) TO STDOUT WITH ({options})", list(cells), True, is_csv, self.is_binary)
 
     def deleted_keys(self, gone: Collection[bytes]) -> str:
         """A COPY of these keys, as the format wants them."""
